@@ -1,0 +1,5 @@
+import sys
+
+from llmguard_proxy.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The settings: their models, loading and reloading."""

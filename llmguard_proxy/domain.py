@@ -1,0 +1,143 @@
+"""The product's words as plain types.
+
+session  everything one job spends, subagents included; owns the budgets and the unlimited switch
+thread   one conversation in a session: the main agent, a subagent, a title request
+run      a thread's work on one request from its user; owns the step count and the loop evidence
+step     one model call of a run, with its tool calls and their results
+note     text that the proxy adds to a request for the model to read
+stop     the proxy answers by itself and does not call the provider
+hold     the estimate that a call in flight has reserved from a budget
+dialect  one provider API
+"""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+Provider = Literal["openai", "anthropic", "gemini"]
+Reason = Literal[
+    "loop", "token_budget", "cost_budget", "call_limit", "step_limit", "daily_budget", "operator"
+]
+Guard = Literal["ok", "warned", "stopped", "over-limit", "unlimited"]
+State = Literal["active", "stopped"]
+
+# Every note and every stop begins with this.
+SIGNATURE = "[llmguard]"
+
+# Money is a whole number of picodollars, so sums never drift. A price per million tokens with
+# six decimals is exact, and a 64-bit counter holds nine million dollars.
+PICO = 10**12
+
+# Enough of an answer's text to tell it from another, without parsing a whole stream for it.
+OPENING_CHARS = 200
+
+
+class UserError(Exception):
+    """A fault that the user can put right. Its text is one sentence, shown with no traceback."""
+
+
+def digest(*parts: str) -> str:
+    """A short hash that stands in for content, which is never kept."""
+    return sha256("\0".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:20]
+
+
+def picodollars(usd: float | Decimal) -> int:
+    return round(Decimal(str(usd)) * PICO)
+
+
+class Usage(Struct, frozen=True):
+    """Tokens of one call or of many. `input` includes both cache counts."""
+
+    input: int = 0
+    cached_input: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+    def weighted(self, cached_weight: float) -> int:
+        """The tokens as a budget counts them."""
+        return self.total - self.cached_input + round(self.cached_input * cached_weight)
+
+    def plus(self, other: "Usage", times: int = 1) -> "Usage":
+        return Usage(
+            self.input + other.input * times,
+            self.cached_input + other.cached_input * times,
+            self.cache_write + other.cache_write * times,
+            self.output + other.output * times,
+        )
+
+
+class ToolCall(Struct, frozen=True):
+    id: str  # empty where the provider gives none; such calls meet their results in order
+    name: str
+    arguments: str  # JSON text, or free text for a tool that takes it
+
+
+class ToolResult(Struct, frozen=True):
+    call_id: str
+    text: str
+    failed: bool = False  # the client flagged it as an error
+    media: str = ""  # a digest of its images and files, if it has any
+
+
+class Turn(Struct, frozen=True):
+    """One answer of the model, and all that the client sent after it, up to the next answer."""
+
+    text: str = ""
+    calls: Sequence[ToolCall] = ()
+    results: Sequence[ToolResult] = ()
+    said: str = ""  # the user's messages and text blocks, a blank line apart; never system text
+    last_said: str = ""  # the last of those alone
+
+
+class Conversation(Struct):
+    """What a request says, in no dialect.
+
+    `turns[0]` is the opening, which has no answer. Where the provider keeps the history, the
+    opening holds the results of the answer that `previous` names. Turns are read on demand,
+    so a long history costs little more than its newest turn.
+    """
+
+    model: str
+    turns: Sequence[Turn]
+    # A digest of the system prompt and the tools' names: what stays the same through compaction.
+    voice: Callable[[], str]
+    # The tools on offer, or None where the request may not list them all.
+    tools: frozenset[str] | None = None
+    streamed: bool = False
+    structured: bool = False  # demands structured output or a tool call
+    compaction: bool = False  # asks for a summary that will replace the history
+    previous: str | None = None  # the provider's id for the history that it keeps
+    kept: bool = False  # a later request may name this one's answer as `previous`
+
+
+class Answer(Struct):
+    """What came back from the provider, as far as it was seen."""
+
+    id: str = ""  # what a later request would give as `previous`
+    model: str = ""
+    text: str = ""  # at least its first OPENING_CHARS; whole where the conversation is `kept`
+    calls: Sequence[ToolCall] = ()
+    usage: Usage | None = None
+    usage_is_final: bool = True  # false for the early figures of a stream that broke
+    cost: int | None = None  # the provider's own figure
+    output_chars: int = 0  # roughly; stands in for usage that never came
+    pending: bool = False  # a background job: its usage comes with a later poll
+
+
+class Verdict(Struct, frozen=True):
+    """What one guard makes of a request."""
+
+    reason: Reason
+    stop: bool
+    finding: str  # what was seen, as a sentence that a model may read
+    advice: str = ""  # what the model should do next
+    setting: str = ""  # the setting that would allow it; for people only
+    detector: str = ""

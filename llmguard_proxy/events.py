@@ -1,0 +1,93 @@
+"""What happened, in the past tense. Metrics, logs and notices are all made from these."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from llmguard_proxy.domain import Guard, Reason, Usage, Verdict
+
+
+class CallEnded(Struct, kw_only=True):
+    """One for each request on a provider's path, whatever became of it."""
+
+    dialect: str  # "chat", "responses", "messages", "gemini", or "other" for an unguarded path
+    upstream: str = ""
+    session: str = ""
+    thread: str = ""
+    client: str = ""
+    model: str = ""
+    step: int = 0
+    status: int = 0  # as sent to the client; 499 if it left before any was
+    outcome: Literal[
+        "answered", "provider_error", "unreachable", "broken", "hung_up", "stopped", "refused"
+    ] = "hung_up"
+    guard: Guard = "ok"
+    verdict: Verdict | None = None  # behind a guard of "warned", "stopped" or "over-limit"
+    error: str = ""  # the code of the proxy's own refusal
+    unread: bool = False  # the body was not JSON of a known shape, and went on unguarded
+    usage: Usage | None = None
+    estimated: bool = False
+    cost: int | None = None  # picodollars
+    retries: int = 0
+    upstream_seconds: float | None = None  # all attempts, with the pauses between them
+    first_byte_seconds: float | None = None
+    own_seconds: float = 0.0  # in the proxy, less the wait behind holds
+
+
+class Retried(Struct, kw_only=True):
+    session: str
+    upstream: str
+    attempt: int
+    of: int | None  # None when unlimited
+    cause: str  # a status, "connection" or "timeout"
+    delay: float
+
+
+class Noticed(Struct, kw_only=True):
+    """Something that people should be told. Each is raised once, across all replicas."""
+
+    # "over_limit" is a stop that `annotate` or `observe` let through.
+    kind: Literal["stopped", "over_limit", "share_reached"]
+    reason: Reason
+    session: str
+    finding: str  # which limit, and how far along, as a sentence
+    way_on: str  # how a person lets the work go on, as a sentence
+    mode: str = "auto"
+    thread: str = ""
+    client: str = ""
+    share: float | None = None
+    tokens: int = 0  # as the budget counts them
+    token_limit: int | None = None
+    cost: int | None = None  # picodollars
+    cost_limit: int | None = None
+    calls: int = 0
+    at: float = 0.0
+    due: float = 0.0  # not to be sent before: this keeps one reason's notices a minute apart
+    slack_reply_to: str = ""  # CHANNEL/TS
+
+
+class StoreFailed(Struct):
+    cause: str  # free of secrets
+
+
+class StoreHealed(Struct):
+    written: int  # calls of the outage that are now in the ledger
+
+
+class Faulted(Struct):
+    """A bug in the proxy, which the call outlived. The error's text may hold content."""
+
+    where: str
+    error: BaseException
+
+
+class Announced(Struct):
+    """A sentence for the operator: settings applied or refused, draining, a notice given up."""
+
+    text: str
+    level: Literal["info", "warning", "error"] = "info"
+
+
+Event = CallEnded | Retried | Noticed | StoreFailed | StoreHealed | Faulted | Announced
+Report = Callable[[Event], None]

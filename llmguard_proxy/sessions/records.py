@@ -1,0 +1,169 @@
+"""What the store keeps, and under which keys. This file is the stored format.
+
+Records are JSON. A new field needs a default; any other change needs a new FORMAT and a migration.
+They hold hashes, counts, model and tool names and the proxy's own notes, never content.
+"""
+
+from msgspec import Struct, field
+
+from llmguard_proxy.domain import Guard, Reason, Usage
+from llmguard_proxy.guards.loops import CallPrint, Evidence
+
+# A session's timeline is a ring of this many entries.
+TIMELINE_ENTRIES = 500
+
+
+class Lease(Struct, array_like=True):
+    """The sum of one process's holds on a budget. It runs out unless that process renews it."""
+
+    tokens: int
+    cost: int
+    calls: int
+    until: float
+
+
+class Stop(Struct, omit_defaults=True):
+    reason: Reason
+    finding: str
+    at: float
+    thread: str = ""
+
+
+class Session(Struct, omit_defaults=True):
+    id: str
+    created: float
+    seen: float
+    client: str = ""
+    profile: str | None = None
+    model: str = ""
+    main_thread: str | None = None  # the name that its first caller gave its thread
+    threads: list[str] = []  # the latest few, newest last
+
+    calls: int = 0
+    usage: Usage = Usage()
+    tokens: int = 0  # as the budget counts them
+    cost: int = 0  # picodollars, of the calls that have a price
+    unpriced_calls: int = 0
+    estimated_calls: int = 0
+    retries: int = 0
+    peak_tokens: int = 0  # of its recent calls; holds are sized by these two
+    peak_output: int = 0
+    leases: dict[str, Lease] = {}  # by process
+    settled: dict[str, int] = {}  # each process's last charge, so that none is written twice
+
+    stop: Stop | None = None
+    resumes: int = 0
+    added_tokens: int = 0
+    added_cost: int = 0
+    unlimited_by_operator: bool | None = None
+    unlimited_by_caller: bool | None = None
+
+    nudged: list[str] = []  # shares of budgets that the model has been told of
+    told: list[str] = []  # stops and shares that people have been told of
+    told_at: dict[str, float] = {}  # when each reason's last notice was due
+    slack_reply_to: str = ""
+    entries: int = 0  # ever written to the timeline
+    listed: float = 0.0  # when its place in the list of sessions was last moved
+
+
+class Run(Struct, omit_defaults=True):
+    answers: int = 0  # so the request in hand is step `answers + 1`
+    nudged: list[str] = []
+    told: list[str] = []
+    stopped_at: float | None = None
+    finished: bool = False  # the proxy has written its final answer
+
+
+class Note(Struct, array_like=True):
+    turn: int
+    anchor: str  # that turn's answer, hashed
+    text: str
+
+
+class Thread(Struct, omit_defaults=True):
+    label: str  # what people see; it outlives compaction
+    name: str = ""  # as the caller gave it
+    subagent: bool = False
+    voice: str = ""
+    turns: int = 0  # how many of its history have been read
+    tail: str = ""  # the last of them: its answer, hashed
+    said: str = ""  # and what the user said after it, hashed
+    calls: int = 0
+    tokens: int = 0
+    answered_at: float | None = None
+    at_work: bool = False  # its run is not over: the last answer called a tool
+    compacting: bool = False  # its last request asked for a summary
+    resumes: int = 0  # the session's, when last seen
+    run: Run = field(default_factory=Run)
+    evidence: Evidence = field(default_factory=Evidence)
+    notes: list[Note] = []
+
+
+class Entry(Struct, omit_defaults=True):
+    """One line of a session's timeline: a call, a stop, or an operator's action."""
+
+    at: float
+    tokens: int  # the session's, afterwards
+    cost: int
+    thread: str = ""
+    step: int = 0
+    model: str = ""
+    tools: list[str] = []  # that the answer called
+    repeat: bool = False  # the request brought a step with nothing new in it
+    guard: Guard = "ok"
+    reason: Reason | None = None
+    text: str = ""  # the note, the stop's finding, or what the operator did
+    status: int = 0  # 0 for an operator's action
+    retries: int = 0
+    estimated: bool = False
+
+
+class Claim(Struct, array_like=True):
+    """A conversation that named no session, waiting to be recognised by its next request."""
+
+    session: str
+    answer: str = ""  # hashed
+
+
+class Reply(Struct, omit_defaults=True):
+    """An answer that the provider keeps, and that a later request may build on."""
+
+    session: str
+    thread: str = ""
+    text: str = ""  # hashed
+    calls: list[tuple[str, CallPrint]] = []  # by hashed call id
+    provisional: tuple[Usage, int | None] | None = None  # charged for a background job, and cost
+
+
+# A session's records share a prefix, which keeps them on few pages of a SQLite file.
+def session_key(session: str) -> str:
+    return f"s:{len(session)}:{session}"
+
+
+def thread_key(session: str, thread: str) -> str:
+    return f"{session_key(session)}:t:{thread}"
+
+
+def entry_key(session: str, number: int) -> str:
+    return f"{session_key(session)}:u:{number % TIMELINE_ENTRIES:03}"
+
+
+def parent_key(session: str) -> str:
+    return f"{session_key(session)}:p"
+
+
+def claims_key(history: str) -> str:
+    return f"c:{history}"
+
+
+def reply_key(hashed_id: str) -> str:
+    return f"r:{hashed_id}"
+
+
+def note_key(history: str) -> str:
+    return f"n:{history}"
+
+
+def daily_key(day: int, client: str, what: str) -> str:
+    """`client` is empty for all sessions together; `what` is tokens, cost or leases."""
+    return f"d:{day}:{what}:{client}"

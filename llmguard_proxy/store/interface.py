@@ -1,0 +1,58 @@
+"""A store keeps opaque records under keys, and applies a change whole or not at all.
+
+A change names the values that it was decided on, and is refused if any has moved since. That one
+rule makes `admit` and `settle` atomic on every store, while the verdicts stay in Python.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from llmguard_proxy.domain import State
+
+# Of the tables, the keys and the records in them. A store with a newer one is refused, untouched.
+FORMAT = 1
+
+# Any one operation succeeds or raises within this, so that a call's fate is decided in a second.
+DEADLINE_SECONDS = 0.7
+
+
+class StoreError(Exception):
+    """The store is absent, hangs, is locked or is full. The text holds no secret."""
+
+
+class Listing(Struct, frozen=True):
+    """A session's place in the list of sessions."""
+
+    id: str
+    state: State
+    seen: int  # microseconds since the epoch
+
+
+class Change(Struct):
+    keep_seconds: float  # how long what is written here lives
+    expect: dict[str, bytes | None] = {}  # None: the key is absent
+    put: dict[str, bytes | None] = {}  # None: delete it
+    add: dict[str, int] = {}  # counters, which `read` gives as decimal digits
+    listing: Listing | None = None
+
+
+class Store(Protocol):
+    """Every method but `close` may raise StoreError, and works again once the fault has passed."""
+
+    async def read(self, keys: Sequence[str]) -> list[bytes | None]:
+        """The values at one instant, in the keys' order."""
+
+    async def commit(self, change: Change) -> bool:
+        """False, with nothing written, if an expected value has moved."""
+
+    async def recent(self, state: State | None, before: int | None, limit: int) -> list[Listing]:
+        """Sessions seen before that time, newest first."""
+
+    async def count(self) -> dict[State, int]: ...
+
+    async def sweep(self) -> None:
+        """Remove what has expired, in batches that do not hold up the event loop."""
+
+    async def close(self) -> None: ...
