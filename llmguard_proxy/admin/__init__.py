@@ -1,0 +1,1 @@
+"""What an operator sees and does: the HTTP API, and the console that is built on it."""

@@ -1,0 +1,101 @@
+"""What the admin API says. Every field here is a promise to scripts: add, but never rename."""
+
+from datetime import UTC, datetime
+
+from llmguard_proxy.domain import PICO, Json
+from llmguard_proxy.sessions.operator import Standing
+from llmguard_proxy.sessions.records import Entry, Thread
+
+
+def describe(standing: Standing) -> Json:
+    session, stop, usage = standing.session, standing.stop, standing.session.usage
+    return {
+        "id": session.id,
+        "state": standing.state,
+        "reason": stop.reason if stop else None,
+        "finding": stop.finding if stop else None,
+        "way_on": standing.way_on if stop else None,
+        "unlimited": standing.unlimited,
+        "unlimited_by_operator": session.unlimited_by_operator,
+        "calls": session.calls,
+        "calls_in_flight": standing.in_flight,
+        "estimated_calls": session.estimated_calls,
+        "retries": session.retries,
+        "tokens": {
+            "input": usage.input,
+            "cached_input": usage.cached_input,
+            "cache_write": usage.cache_write,
+            "output": usage.output,
+            "total": usage.total,
+        },
+        "tokens_used": session.tokens,
+        "cost_usd": dollars(standing.cost),
+        "limits": {
+            "session_tokens": standing.token_limit,
+            "session_cost_usd": dollars(standing.cost_limit),
+            "session_calls": standing.call_limit,
+            "run_steps": standing.step_limit,
+        },
+        "client": session.client or None,
+        "profile": standing.profile,
+        "model": session.model or None,
+        "created_at": _time(session.created),
+        "seen_at": _time(session.seen),
+    }
+
+
+def describe_thread(thread: Thread) -> Json:
+    return {
+        "label": thread.label,
+        "subagent": thread.subagent,
+        "calls": thread.calls,
+        "tokens_used": thread.tokens,
+        "run_steps": thread.run.answers,
+        "stopped": thread.run.stopped_at is not None,
+    }
+
+
+def describe_entry(entry: Entry) -> Json:
+    return {
+        "at": _time(entry.at),
+        "kind": "call" if entry.status else "operator",
+        "thread": entry.thread or None,
+        "step": entry.step or None,
+        "model": entry.model or None,
+        "tools": entry.tools,
+        "repeat": entry.repeat,
+        "guard": entry.guard,
+        "reason": entry.reason,
+        "text": entry.text or None,
+        "status": entry.status or None,
+        "retries": entry.retries,
+        "estimated": entry.estimated,
+        "session_tokens_used": entry.tokens,
+        "session_cost_usd": dollars(entry.cost),
+    }
+
+
+def after_resume(standing: Standing) -> str:
+    if standing.stop:
+        outcome = f"The session is still stopped. {standing.stop.finding} {standing.way_on}"
+    else:
+        outcome = "The session's next call will go through."
+    return f"{outcome} Resuming cannot restart an agent that has ended: start it again yourself."
+
+
+def after_switch(standing: Standing) -> str:
+    said = f"Unlimited is {'on' if standing.unlimited else 'off'}"
+    if standing.session.unlimited_by_operator is None:
+        said += ", as the caller and the settings decide"
+    if standing.stop:
+        return f"{said}. The session is stopped. {standing.stop.finding} {standing.way_on}"
+    return f"{said}."
+
+
+def dollars(picodollars: int | None) -> float | None:
+    return None if picodollars is None else picodollars / PICO
+
+
+def _time(seconds: float) -> str:
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
