@@ -1,0 +1,1 @@
+"""The offline mock provider, and the small agent that `demo` sends through the proxy."""
