@@ -1,0 +1,72 @@
+"""What Slack and the webhook share: one HTTP client's set-up, and why a notice did not arrive."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Literal, get_args
+
+import aiohttp
+
+from llmguard_proxy.events import Announced
+
+Sink = Literal["slack", "webhook"]
+SINKS: tuple[Sink, ...] = get_args(Sink)
+
+ATTEMPT_SECONDS = 10
+
+
+class Undelivered(Announced, kw_only=True):
+    """A notice that was given up."""
+
+    sink: Sink
+
+
+class DeliveryError(Exception):
+    """One attempt failed. The text holds no URL and no token, since both are secrets."""
+
+    def __init__(self, text: str, *, passing: bool = False, retry_after: float = 0) -> None:
+        super().__init__(text)
+        self.passing = passing  # worth another attempt
+        self.retry_after = retry_after
+
+
+def open_client() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(ATTEMPT_SECONDS), trust_env=True)
+
+
+def refusal(status: int, headers: Mapping[str, str], detail: str = "") -> DeliveryError:
+    return DeliveryError(
+        f"it answered {status}{detail}",
+        passing=status in (408, 429) or status >= 500,
+        retry_after=_seconds(headers.get("Retry-After", "")),
+    )
+
+
+def _seconds(retry_after: str) -> float:
+    with suppress(ValueError):
+        return max(0, float(retry_after))
+    with suppress(ValueError, OverflowError):
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
+    return 0
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    """aiohttp's errors quote the URL, so only their kind is passed on."""
+    try:
+        yield
+    except TimeoutError:
+        raise DeliveryError(f"no answer came in {ATTEMPT_SECONDS} s", passing=True) from None
+    except aiohttp.ClientSSLError:
+        raise DeliveryError("its TLS certificate or handshake was refused") from None
+    except aiohttp.ClientConnectorDNSError:
+        raise DeliveryError("its host name was not found", passing=True) from None
+    except aiohttp.ClientConnectorError as error:
+        cause = os.strerror(error.errno) if error.errno else "no connection"
+        raise DeliveryError(f"it could not be reached ({cause})", passing=True) from None
+    except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
+        raise DeliveryError("its address is not an http or https URL") from None
+    except aiohttp.ClientError as error:
+        raise DeliveryError(f"the exchange broke ({type(error).__name__})", passing=True) from None

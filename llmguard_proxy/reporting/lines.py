@@ -1,0 +1,187 @@
+"""An event as a log record, and a record as a line: JSON for machines, or colour for people."""
+
+import json
+from datetime import UTC, datetime
+from traceback import walk_tb
+
+import orjson
+
+from llmguard_proxy.domain import PICO, Json, Usage, Verdict
+from llmguard_proxy.events import (
+    Announced,
+    CallEnded,
+    Event,
+    Faulted,
+    Noticed,
+    Retried,
+    StoreFailed,
+    StoreHealed,
+)
+from llmguard_proxy.reporting.text import NAME_CHARS, dollars, plain
+
+DIM, GREEN, YELLOW, RED = "2", "32", "33", "31"
+LEVEL_COLOURS = {"info": GREEN, "warning": YELLOW, "error": RED}
+MESSAGE_CHARS = 2000
+
+
+def to_record(event: Event, at: float) -> Json:
+    time = datetime.fromtimestamp(at, UTC)
+    match event:
+        case CallEnded():
+            return _call(event, time)
+        case Retried():
+            return _head(time, "warning", "retry") | _retry(event)
+        case Noticed():
+            return _head(time, "warning", "notice") | _notice(event)
+        case StoreFailed(cause):
+            return _head(time, "error", "store_failed") | {"message": f"The store failed: {cause}"}
+        case StoreHealed(written):
+            message = f"The store is back. Calls of the outage now written to it: {written}."
+            return _head(time, "info", "store_healed") | {"message": message}
+        case Faulted():
+            return _head(time, "error", "fault") | _fault(event)
+        case Announced(text, level):
+            return _head(time, level, "status") | {"message": text}
+
+
+def _head(time: datetime, level: str, event: str) -> Json:
+    return {"time": time, "level": level, "event": event}
+
+
+def _call(call: CallEnded, time: datetime) -> Json:
+    routine = call.outcome in ("answered", "hung_up") and call.guard in ("ok", "unlimited")
+    record = {
+        "time": time,
+        "level": "info" if routine else "warning",
+        "event": "call",
+        "session": call.session[:NAME_CHARS],
+        "thread": call.thread[:NAME_CHARS],
+        "client": call.client,
+        "dialect": call.dialect,
+        "upstream": call.upstream[:NAME_CHARS],
+        "model": call.model[:NAME_CHARS],
+        "step": call.step,
+        "status": call.status,
+        "outcome": call.outcome,
+        "guard": call.guard,
+        "tokens": _tokens(call.usage) if call.usage else None,
+        "cost_usd": None if call.cost is None else call.cost / PICO,
+        "estimated": call.estimated,
+        "unread": call.unread,
+        "retries": call.retries,
+        "upstream_ms": _milliseconds(call.upstream_seconds),
+        "first_byte_ms": _milliseconds(call.first_byte_seconds),
+        "own_ms": _milliseconds(call.own_seconds),
+    }
+    if call.verdict:
+        record |= _verdict(call.verdict)
+    if call.error:
+        record["error"] = call.error
+    return record
+
+
+def _tokens(usage: Usage) -> Json:
+    return {
+        "input": usage.input,
+        "cached_input": usage.cached_input,
+        "cache_write": usage.cache_write,
+        "output": usage.output,
+        "total": usage.total,
+    }
+
+
+def _milliseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else int(seconds * 100_000) / 100
+
+
+def _verdict(verdict: Verdict) -> Json:
+    return {
+        "reason": verdict.reason,
+        "detector": verdict.detector,
+        "finding": verdict.finding,
+        "setting": verdict.setting,
+    }
+
+
+def _retry(retry: Retried) -> Json:
+    count = retry.attempt if retry.of is None else f"{retry.attempt} of {retry.of}"
+    return {
+        "session": retry.session[:NAME_CHARS],
+        "message": f"Retry {count} in {retry.delay:.1f} s ({retry.upstream}: {retry.cause}).",
+        "upstream": retry.upstream,
+        "attempt": retry.attempt,
+        "of": retry.of,
+        "cause": retry.cause,
+        "delay_seconds": round(retry.delay, 3),
+    }
+
+
+def _notice(notice: Noticed) -> Json:
+    return {
+        "session": notice.session[:NAME_CHARS],
+        "message": f"{notice.finding} {notice.way_on}",
+        "kind": notice.kind,
+        "reason": notice.reason,
+    }
+
+
+def _fault(fault: Faulted) -> Json:
+    """The error's type and frames. Its text may quote a prompt or a key, so it is left out."""
+    kind = type(fault.error).__name__
+    return {
+        "message": f"A bug in the proxy: {kind} in {fault.where}. Please report it.",
+        "where": fault.where,
+        "error": kind,
+        "frames": [
+            f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}"
+            for frame, line in walk_tb(fault.error.__traceback__)
+        ],
+    }
+
+
+def as_json(record: Json) -> str:
+    """All in ASCII, since JSON leaves some of the codes that a terminal obeys unescaped."""
+    try:
+        return orjson.dumps(record).decode("ascii")
+    except (UnicodeDecodeError, orjson.JSONEncodeError):
+        return json.dumps(record, separators=(",", ":"), default=datetime.isoformat)
+
+
+def as_text(record: Json, *, colour: bool) -> str:
+    def paint(code: str, text: str) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if colour else text
+
+    is_call = record["event"] == "call"
+    label = _call_label(record) if is_call else record["event"].replace("_", " ")
+    code = RED if label == "stopped" else LEVEL_COLOURS[record["level"]]
+    parts = [record.get("session"), *(_call_parts(record) if is_call else [record["message"]])]
+    line = [
+        paint(DIM, record["time"].astimezone().strftime("%H:%M:%S")),
+        paint(code, label.ljust(10)),
+        *(plain(part, MESSAGE_CHARS) for part in parts if part),
+    ]
+    frames = [paint(DIM, f"    {plain(frame)}") for frame in record.get("frames", ())]
+    return "\n".join(["  ".join(line), *frames])
+
+
+def _call_label(call: Json) -> str:
+    label: str = call["guard"] if call["outcome"] == "answered" else call["outcome"]
+    return label.replace("_", " ")
+
+
+def _call_parts(call: Json) -> list[str | None]:
+    """Each is empty where the call has nothing to say."""
+    tokens, cost, upstream_ms = call["tokens"], call["cost_usd"], call["upstream_ms"]
+    about = "about " if call["estimated"] else ""
+    return [
+        f"step {call['step']}" if call["step"] else None,
+        call["model"] or call["upstream"],
+        str(call["status"]),
+        f"{about}{tokens['input']:,} in, {tokens['output']:,} out" if tokens else None,
+        dollars(round(cost * PICO)) if cost else None,
+        None if upstream_ms is None else f"{upstream_ms / 1000:.2f} s",
+        "body not understood, so not guarded" if call["unread"] else None,
+        call.get("error"),
+        call.get("finding"),
+        f"Setting: {call['setting']}" if call.get("setting") else None,
+    ]

@@ -1,0 +1,82 @@
+"""The log. A thread writes it in batches, so a slow, full or closed stream never holds a call."""
+
+import io
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import TextIO
+
+from llmguard_proxy.domain import Json
+from llmguard_proxy.events import Announced, Event
+from llmguard_proxy.reporting.lines import as_json, as_text, to_record
+
+# Too short for a person to notice, and long enough that a busy proxy writes many lines at once.
+BATCH_SECONDS = 0.04
+# Some seconds of the heaviest traffic, and about 10 MB.
+MAX_WAITING = 10_000
+# A stream that nobody reads must not keep the process from ending.
+FLUSH_SECONDS = 2
+
+
+class Log:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._format = _format_for(stream)
+        # Records to write, and among them a flag to raise for each `flush` that waits.
+        self._waiting: SimpleQueue[Json | threading.Event] = SimpleQueue()
+        self._dropped = 0
+        threading.Thread(target=self._write_batches, name="log", daemon=True).start()
+
+    def __call__(self, event: Event) -> None:
+        if self._waiting.qsize() >= MAX_WAITING:
+            self._dropped += 1
+            return
+        if self._dropped:
+            self._own_up()
+        self._waiting.put(to_record(event, time.time()))
+
+    def flush(self) -> None:
+        """Wait until all that was logged is written, unless the stream is stuck."""
+        if self._dropped:
+            self._own_up()
+        written = threading.Event()
+        self._waiting.put(written)
+        written.wait(FLUSH_SECONDS)
+
+    def _own_up(self) -> None:
+        text = f"The log was not being read, so lines were dropped: {self._dropped}."
+        self._waiting.put(to_record(Announced(text, "warning"), time.time()))
+        self._dropped = 0
+
+    def _write_batches(self) -> None:
+        while True:
+            first = self._waiting.get()
+            time.sleep(BATCH_SECONDS)
+            batch = [first, *(self._waiting.get() for _ in range(self._waiting.qsize()))]
+            lines = [self._format(item) + "\n" for item in batch if isinstance(item, dict)]
+            with suppress(OSError, ValueError):  # a closed pipe, a full disk, a closed file
+                _write(self._stream, "".join(lines))
+            for item in batch:
+                if isinstance(item, threading.Event):
+                    item.set()
+
+
+def _format_for(stream: TextIO) -> Callable[[Json], str]:
+    if stream.isatty():
+        return partial(as_text, colour=not os.environ.get("NO_COLOR"))
+    return as_json
+
+
+def _write(stream: TextIO, text: str) -> None:
+    """Round the stream's own buffer: Python aborts at exit if a stuck thread holds its lock."""
+    try:
+        descriptor = stream.fileno()
+    except io.UnsupportedOperation:
+        stream.write(text)
+        return
+    with open(descriptor, "w", encoding="utf-8", closefd=False) as own:
+        own.write(text)

@@ -1,0 +1,208 @@
+"""Prometheus metrics. Labels are bounded, and counters start at zero, for `increase` to see."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from typing import get_args, get_type_hints
+
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+
+from llmguard_proxy.domain import PICO, Provider, Reason, State, Usage, Verdict
+from llmguard_proxy.events import CallEnded, Event, Faulted, Retried, StoreFailed
+from llmguard_proxy.guards.loops import DETECTORS
+from llmguard_proxy.reporting.delivery import SINKS, Undelivered
+from llmguard_proxy.reporting.text import plain
+
+MAX_MODELS = 50
+MAX_UPSTREAMS = 20
+OTHER = "other"
+
+UPSTREAMS = (*get_args(Provider), OTHER)
+REASONS = get_args(Reason)
+OUTCOMES = get_args(get_type_hints(CallEnded)["outcome"])
+KINDS = Usage.__struct_fields__
+STATUSES = ("429", "4xx", "5xx")
+CAUSES = (*STATUSES, "connection", "timeout")
+
+PROVIDER_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900)
+OWN_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
+
+
+class Series(dict[tuple[str, ...], Counter]):
+    """A counter's series by their labels. A lookup here is far cheaper than `labels()`."""
+
+    def __init__(self, counter: Counter) -> None:
+        self._counter = counter
+
+    def __missing__(self, labels: tuple[str, ...]) -> Counter:
+        self[labels] = self._counter.labels(*labels) if labels else self._counter
+        return self[labels]
+
+
+class Metrics:
+    def __init__(self, in_flight: Callable[[], int]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        self._models: dict[str, str] = {}
+        self._upstreams = {name: name for name in UPSTREAMS}
+        self._declare_spend()
+        self._declare_guards()
+        self._declare_providers()
+        self._declare_proxy(in_flight)
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case CallEnded():
+                self._count_call(event)
+            case Retried():
+                upstream = self._upstreams.get(event.upstream) or self._admit(event.upstream)
+                self._retries[upstream, _status_class(event.cause)].inc()
+            case StoreFailed():
+                self._store_errors[()].inc()
+            case Faulted():
+                self._faults[()].inc()
+            case Undelivered():
+                self._notice_failures[event.sink,].inc()
+
+    def render(self, sessions: Mapping[State, int] | None) -> tuple[bytes, str]:
+        """The page and its content type. Sessions that could not be counted are absent, not 0."""
+        self._sessions.clear()
+        if sessions is not None:
+            for state in get_args(State):
+                self._sessions.labels(state).set(sessions.get(state, 0))
+        return generate_latest(self._registry), CONTENT_TYPE_PLAIN_0_0_4
+
+    def _count_call(self, call: CallEnded) -> None:
+        # Only a name that got an answer earns a label, so made-up ones cannot use up the cap.
+        upstream = self._upstreams.get(call.upstream) or (
+            OTHER if call.outcome == "refused" else self._admit(call.upstream)
+        )
+        self._requests[upstream, call.outcome].inc()
+        self._time(call, upstream)
+        if call.outcome == "provider_error":
+            self._provider_errors[upstream, _status_class(str(call.status))].inc()
+        if call.unread:
+            self._unread[()].inc()
+        if call.usage:
+            self._count_spend(call, call.usage)
+        if call.verdict:
+            self._count_verdict(call, call.verdict)
+
+    def _time(self, call: CallEnded, upstream: str) -> None:
+        self._own_seconds.observe(call.own_seconds)
+        whole, first_byte = self._timers[upstream]
+        if call.upstream_seconds is not None:
+            whole.observe(call.upstream_seconds)
+        if call.first_byte_seconds is not None:
+            first_byte.observe(call.first_byte_seconds)
+
+    def _count_spend(self, call: CallEnded, usage: Usage) -> None:
+        model = self._models.get(call.model) or self._admit_model(call)
+        for kind in KINDS:
+            if (tokens := getattr(usage, kind)) > 0:
+                self._tokens[kind,].inc(tokens)
+        self._model_tokens[model,].inc(max(usage.total, 0))
+        if call.cost is None:
+            self._unpriced[()].inc()
+        elif call.cost > 0:
+            self._cost[()].inc(call.cost / PICO)
+            self._model_cost[model,].inc(call.cost / PICO)
+        if call.estimated:
+            self._estimated[()].inc()
+
+    def _count_verdict(self, call: CallEnded, verdict: Verdict) -> None:
+        if (counter := self._by_guard.get(call.guard)) is not None:
+            counter[verdict.reason,].inc()
+        if verdict.detector:
+            self._loops[verdict.detector,].inc()
+
+    def _admit(self, upstream: str) -> str:
+        if not upstream or len(self._upstreams) >= MAX_UPSTREAMS:
+            return OTHER
+        label = self._upstreams[upstream] = plain(upstream)
+        self._add_timers(label)
+        return label
+
+    def _admit_model(self, call: CallEnded) -> str:
+        if not call.model or call.outcome != "answered" or len(self._models) >= MAX_MODELS:
+            return OTHER
+        return self._models.setdefault(call.model, plain(call.model))
+
+    def _declare_spend(self) -> None:
+        # A model's series begins with its first call, which `increase` misses; totals never do.
+        add = self._counter
+        self._tokens = add("tokens", "Tokens used. Input includes both cache kinds.", kind=KINDS)
+        self._cost = add("cost_usd", "Dollars spent, on the calls that have a price.")
+        self._model_tokens = add("model_tokens", "Input plus output tokens.", model=[OTHER])
+        self._model_cost = add("model_cost_usd", "Dollars spent on each model.", model=[OTHER])
+        self._estimated = add("estimated_calls", "Calls charged an estimate, for want of usage.")
+        self._unpriced = add("unpriced_calls", "Calls to a model with no known price.")
+
+    def _declare_guards(self) -> None:
+        add = self._counter
+        self._by_guard = {
+            "warned": add("warnings", "Calls that got a new note.", reason=REASONS),
+            "stopped": add("stops", "Calls that a guard kept from the provider.", reason=REASONS),
+            "over-limit": add(
+                "over_limit", "Calls past a limit that observe or annotate let by.", reason=REASONS
+            ),
+        }
+        self._loops = add("loops", "Calls on which a loop was seen.", detector=list(DETECTORS))
+        self._unread = add("unread_bodies", "Requests not understood, and so not guarded.")
+        self._faults = add("guard_faults", "Bugs in the proxy that a call outlived.")
+
+    def _declare_providers(self) -> None:
+        add = self._counter
+        self._requests = add("requests", "Calls ended.", upstream=UPSTREAMS, outcome=OUTCOMES)
+        self._retries = add("retries", "Attempts made again.", upstream=UPSTREAMS, cause=CAUSES)
+        self._provider_errors = add(
+            "provider_errors", "Errors passed to the client.", upstream=UPSTREAMS, status=STATUSES
+        )
+        self._provider_seconds = (
+            self._provider_timer("upstream", "Time at the provider, retries included."),
+            self._provider_timer("first_byte", "Time until the provider's first byte."),
+        )
+        self._timers: dict[str, list[Histogram]] = {}
+        for upstream in UPSTREAMS:
+            self._add_timers(upstream)
+
+    def _declare_proxy(self, in_flight: Callable[[], int]) -> None:
+        add, registry = self._counter, self._registry
+        self._store_errors = add("store_errors", "Failures of the store.")
+        self._notice_failures = add("notice_failures", "Notices given up.", sink=SINKS)
+        self._own_seconds = Histogram(
+            "llmguard_own_seconds", "Time in the proxy.", buckets=OWN_BUCKETS, registry=registry
+        )
+        self._sessions = Gauge("llmguard_sessions", "Sessions kept.", ["state"], registry=registry)
+        calls = Gauge("llmguard_requests_in_flight", "Calls not yet ended.", registry=registry)
+        calls.set_function(in_flight)
+        ProcessCollector(registry=registry)
+
+    def _counter(self, name: str, meaning: str, /, **known: Sequence[str]) -> Series:
+        counter = Counter(f"llmguard_{name}_total", meaning, list(known), registry=self._registry)
+        series = Series(counter)
+        for labels in product(*known.values()):
+            series[labels].inc(0)
+        return series
+
+    def _provider_timer(self, name: str, meaning: str) -> Histogram:
+        name = f"llmguard_{name}_seconds"
+        return Histogram(
+            name, meaning, ["upstream"], buckets=PROVIDER_BUCKETS, registry=self._registry
+        )
+
+    def _add_timers(self, upstream: str) -> None:
+        self._timers[upstream] = [timer.labels(upstream) for timer in self._provider_seconds]
+
+
+def _status_class(cause: str) -> str:
+    """Rate limits stand apart; other statuses share their class. Other causes stay as they are."""
+    return f"{cause[0]}xx" if cause.isdigit() and cause != "429" else cause

@@ -1,0 +1,137 @@
+"""A notice as a Slack message, by bot token where there is one, or else by incoming webhook."""
+
+import asyncio
+import html
+import re
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from llmguard_proxy.config.models import Slack
+from llmguard_proxy.domain import Json, digest
+from llmguard_proxy.events import Noticed
+from llmguard_proxy.reporting.delivery import DeliveryError, open_client, refusal, translated_errors
+from llmguard_proxy.reporting.wording import sentences
+from llmguard_proxy.store.interface import Change, Store, StoreError
+
+# After this, a session's next notice begins a new thread, where people will see it.
+THREAD_SECONDS = 7 * 86_400
+
+# Slack gives these with status 200, yet they pass.
+PASSING = {"ratelimited", "internal_error", "fatal_error", "service_unavailable", "request_timeout"}
+CURES = {
+    "invalid_auth": "check notify.slack.bot_token",
+    "token_revoked": "check notify.slack.bot_token",
+    "missing_scope": "give the app the chat:write scope",
+    "channel_not_found": "check the channel, and invite the bot if it is private",
+    "not_in_channel": "invite the bot to the channel",
+    "invalid_token": "check notify.slack.webhook_url",
+    "no_service": "check notify.slack.webhook_url",
+}
+
+
+def channel_for(notice: Noticed, slack: Slack) -> str:
+    """Where the bot would post. Empty where only the incoming webhook can."""
+    if not slack.bot_token:
+        return ""
+    return notice.slack_reply_to.partition("/")[0] or slack.channel or ""
+
+
+async def send(notice: Noticed, slack: Slack, store: Store | None) -> None:
+    # The SDK takes long enough to import that calls in flight would feel it.
+    await asyncio.to_thread(import_module, "slack_sdk.web.async_client")
+    if slack.bot_token and notice.slack_reply_to:
+        channel, _, thread = notice.slack_reply_to.partition("/")
+        try:
+            await _post(slack, message(notice), channel=channel, thread_ts=thread)
+            return
+        except DeliveryError as error:
+            # A wrong header from an agent must not keep its stop from being heard.
+            if error.passing or not (slack.channel or slack.webhook_url):
+                raise
+    if slack.bot_token and slack.channel:
+        await _post_in_own_thread(notice, slack, store)
+    else:
+        await _post_to_webhook(slack, message(notice))
+
+
+def message(notice: Noticed) -> Json:
+    """Plain text blocks, escaped, so that no name can be a mention, a link or markup."""
+    parts = [html.escape(sentence, quote=False) for sentence in sentences(notice)]
+    blocks = [
+        {"type": "section", "text": {"type": "plain_text", "text": part, "emoji": False}}
+        for part in parts
+    ]
+    inert = {"mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
+    return {"text": "\n".join(parts), "blocks": blocks, **inert}
+
+
+async def _post_in_own_thread(notice: Noticed, slack: Slack, store: Store | None) -> None:
+    """The thread is kept in the store, for all replicas. With none, the message stands alone."""
+    key, thread = f"slack:{digest(slack.channel or '', notice.session)}", None
+    with suppress(StoreError):
+        [thread] = await store.read([key]) if store else [None]
+    if thread:
+        # A reply alerts only those who follow its thread, and a stop is for the whole channel.
+        reply = {"thread_ts": thread.decode(), "reply_broadcast": notice.kind == "stopped"}
+        await _post(slack, message(notice), channel=slack.channel, **reply)
+        return
+    posted = await _post(slack, message(notice), channel=slack.channel)
+    if store and posted:
+        with suppress(StoreError):
+            await store.commit(Change(THREAD_SECONDS, {key: None}, {key: posted.encode()}))
+
+
+async def _post(slack: Slack, content: Json, **place: Any) -> str:
+    """Post as the bot, and give the message's `ts`."""
+    from slack_sdk.errors import SlackApiError
+    from slack_sdk.web.async_client import AsyncWebClient
+
+    assert slack.bot_token
+    async with open_client() as http:
+        token = slack.bot_token.get_secret_value()
+        client = AsyncWebClient(token, slack.api_url, session=http, retry_handlers=[])
+        client.proxy = None  # the SDK ignores NO_PROXY; aiohttp obeys it
+        try:
+            with translated_errors():
+                response = await client.chat_postMessage(**content | place)
+        except SlackApiError as error:
+            raise _api_refusal(error.response) from None
+        except AttributeError:  # how the SDK meets a 200 that is not a JSON object
+            raise DeliveryError("notify.slack.api_url does not answer as Slack does") from None
+    return str(response.get("ts", ""))
+
+
+def _api_refusal(response: object) -> DeliveryError:
+    from slack_sdk.web.async_slack_response import AsyncSlackResponse
+
+    if not isinstance(response, AsyncSlackResponse):
+        return DeliveryError("its answer was not valid JSON", passing=True)
+    code = response.data.get("error", "") if isinstance(response.data, dict) else ""
+    error = refusal(response.status_code, response.headers, _explain(str(code)))
+    error.passing |= code in PASSING
+    return error
+
+
+async def _post_to_webhook(slack: Slack, content: Json) -> None:
+    from slack_sdk.webhook.async_client import AsyncWebhookClient
+
+    if not slack.webhook_url:
+        raise DeliveryError("notify.slack.channel is not set, and the session named no thread")
+    async with open_client() as http:
+        url = slack.webhook_url.get_secret_value()
+        client = AsyncWebhookClient(url, session=http, retry_handlers=[])
+        client.proxy = None
+        with translated_errors():
+            response = await client.send_dict(content)
+    if response.status_code != 200:
+        raise refusal(response.status_code, response.headers, _explain(response.body))
+    if response.body.strip() != "ok":
+        raise DeliveryError("notify.slack.webhook_url does not answer as a Slack webhook does")
+
+
+def _explain(code: str) -> str:
+    """Slack's error code and its cure. Any other text might echo the secret URL."""
+    if not re.fullmatch(r"[a-z_]{1,60}", code):
+        return ""
+    return f" with {code}; {CURES[code]}" if code in CURES else f" with {code}"

@@ -1,0 +1,23 @@
+"""Names and figures as people read them."""
+
+from llmguard_proxy.domain import PICO
+
+# Longer than any real name of a session, thread or model.
+NAME_CHARS = 200
+
+
+def plain(text: str, limit: int = NAME_CHARS) -> str:
+    """The text on one line, with escape codes and all else that is invisible spelled out."""
+    shown = text[: limit + 1]
+    if not shown.isprintable():
+        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
+    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
+def dollars(picodollars: int) -> str:
+    usd = picodollars / PICO
+    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
+
+
+def usd_or_none(picodollars: int | None) -> float | None:
+    return None if picodollars is None else picodollars / PICO

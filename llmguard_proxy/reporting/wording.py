@@ -1,0 +1,58 @@
+"""What a notice says to a person."""
+
+from llmguard_proxy.domain import Reason
+from llmguard_proxy.events import Noticed
+from llmguard_proxy.reporting.text import dollars, plain
+
+LIMITS: dict[Reason, str] = {
+    "loop": "the loop guard",
+    "token_budget": "its token budget",
+    "cost_budget": "its cost budget",
+    "call_limit": "its call limit",
+    "step_limit": "its step limit",
+    "daily_budget": "the daily budget",
+    "operator": "an operator",
+}
+
+# Escaped for Slack, this still fits the 3,000 characters of a block.
+SENTENCE_CHARS = 590
+
+
+def sentences(notice: Noticed) -> list[str]:
+    """The headline first, then why, the spend, what it means, and how to go on."""
+    parts = [_headline(notice), notice.finding, _spend(notice), _meaning(notice), notice.way_on]
+    return [plain(part, SENTENCE_CHARS) for part in parts if part]
+
+
+def _headline(notice: Noticed) -> str:
+    session, limit = f"Session {plain(notice.session)}", LIMITS[notice.reason]
+    if notice.client:
+        session += f" (client {plain(notice.client)})"
+    match notice.kind:
+        case "stopped":
+            return f"{session} was stopped by {limit}."
+        case "over_limit":
+            return f"{session} would have been stopped by {limit}."
+        case "share_reached":
+            return f"{session} has reached {notice.share or 0:.0%} of {limit}."
+
+
+def _spend(notice: Noticed) -> str:
+    tokens = f"{notice.tokens:,}"
+    if notice.token_limit is not None:
+        tokens += f" of {notice.token_limit:,}"
+    cost = "cost unknown" if notice.cost is None else dollars(notice.cost)
+    if notice.cost is not None and notice.cost_limit is not None:
+        cost += f" of {dollars(notice.cost_limit)}"
+    calls = "1 call" if notice.calls == 1 else f"{notice.calls:,} calls"
+    return f"Spent: {tokens} tokens, {cost}, {calls}."
+
+
+def _meaning(notice: Noticed) -> str:
+    match notice.kind:
+        case "stopped":
+            return "The task may be incomplete."
+        case "over_limit":
+            return f"It is still running, because on_limit is {notice.mode}."
+        case "share_reached":
+            return "It is still running."
