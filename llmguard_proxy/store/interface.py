@@ -17,6 +17,9 @@ FORMAT = 1
 # Any one operation succeeds or raises within this, so that a call's fate is decided in a second.
 DEADLINE_SECONDS = 0.7
 
+# A counter that reaches this stays there: the most that either store can count.
+LARGEST = 2**63 - 1
+
 
 class StoreError(Exception):
     """The store is absent, hangs, is locked or is full. The text holds no secret."""
@@ -45,7 +48,11 @@ class Store(Protocol):
         """The values at one instant, in the keys' order."""
 
     async def commit(self, change: Change) -> bool:
-        """False, with nothing written, if an expected value has moved."""
+        """False, with nothing written, if an expected value has moved.
+
+        After a StoreError or a cancellation the change may have been applied, or may yet be,
+        whole and at most once. Only what it expects can stop that.
+        """
 
     async def recent(self, state: State | None, before: int | None, limit: int) -> list[Listing]:
         """Sessions seen before that time, newest first."""

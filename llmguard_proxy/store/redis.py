@@ -1,0 +1,170 @@
+"""The store in Redis, which any number of replicas can share.
+
+A record is a string that Redis expires. The list of sessions is one sorted set for each state,
+scored by when a session was seen, and one more scored by when its listing expires.
+"""
+
+import math
+import re
+import time
+from collections.abc import Sequence
+from typing import Any, cast, get_args
+from urllib.parse import urlsplit
+
+from redis.asyncio.connection import AbstractConnection, ConnectionPool
+from redis.exceptions import RedisError
+
+from llmguard_proxy.domain import State, UserError
+from llmguard_proxy.store.interface import FORMAT, LARGEST, Change, Listing, StoreError
+from llmguard_proxy.store.redis_link import Link
+
+Step = tuple[str, str, bytes | float]  # a key, a verb and a value
+
+FORMAT_KEY = "llmguard:format"
+RECORD = "llmguard:record:"
+STATES: tuple[State, ...] = get_args(State)
+LISTS = (*(f"llmguard:list:{state}" for state in STATES), "llmguard:list:expiry")
+
+# Seconds. Redis refuses an expiry that is far enough away.
+FOR_EVER = 1e12
+
+NEWER = "its data is from a newer llmguard-proxy. Upgrade, or name another database in store.url."
+
+# Scripts are sent whole each time, so there is nothing for a restarted server to have lost.
+# This one takes a key and two arguments for each step: a verb and a value.
+COMMIT = f"""
+local keep = ARGV[1]
+for i, key in ipairs(KEYS) do
+  local verb, value = ARGV[2 * i + 1], ARGV[2 * i + 2]
+  if verb == 'IS' then
+    if redis.call('GET', key) ~= value then return 0 end
+  elseif verb == 'ABSENT' then
+    if redis.call('GET', key) then return 0 end
+  elseif verb == 'DEL' then redis.call(verb, key)
+  elseif verb == 'ZADD' then redis.call(verb, key, value, ARGV[2])
+  elseif verb == 'ZREM' then redis.call(verb, key, ARGV[2])
+  else
+    if verb == 'SET' then redis.call(verb, key, value)
+    elseif type(redis.pcall(verb, key, value)) == 'table' then  -- INCRBY has overflowed
+      redis.call('SET', key, '{LARGEST}')
+    end
+    if keep == 'inf' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, keep) end
+  end
+end
+return 1
+"""
+
+# Redis serves nobody else while a script runs, so this takes a batch. It gives the number removed.
+SWEEP = """
+local ids = redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', ARGV[1], 'LIMIT', 0, 1000)
+if #ids > 0 then
+  for _, list in ipairs(KEYS) do redis.call('ZREM', list, unpack(ids)) end
+end
+return #ids
+"""
+
+# Each of these gives one answer for each state, from the same instant.
+RECENT = """
+local function newest(list)
+  return redis.call('ZREVRANGEBYSCORE', list, ARGV[1], '-inf', 'WITHSCORES', 'LIMIT', 0, ARGV[2])
+end
+return {newest(KEYS[1]), newest(KEYS[2])}
+"""
+COUNT = "return {redis.call('ZCARD', KEYS[1]), redis.call('ZCARD', KEYS[2])}"
+
+
+async def open_redis(url: str) -> "RedisStore":
+    link = Link(_connection(url), _check_format)
+    try:
+        await link.ask("PING")
+    except StoreError as error:
+        # Any other fault may pass, and `store.on_failure` decides each call until it does.
+        if NEWER in str(error):
+            await link.close()
+            raise UserError(f"Cannot use this Redis: {NEWER}") from error
+    return RedisStore(link)
+
+
+class RedisStore:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def read(self, keys: Sequence[str]) -> list[bytes | None]:
+        return await self._link.ask("MGET", *(RECORD + key for key in keys)) if keys else []
+
+    async def commit(self, change: Change) -> bool:
+        steps, seconds = _steps(change), change.keep_seconds
+        keep = "inf" if seconds > FOR_EVER else math.ceil(seconds * 1000)
+        listed = change.listing.id if change.listing else ""
+        keys = (key for key, _, _ in steps)
+        arguments = (part for step in steps for part in step[1:])
+        done = await self._link.ask("EVAL", COMMIT, len(steps), *keys, keep, listed, *arguments)
+        return bool(done)
+
+    async def recent(self, state: State | None, before: int | None, limit: int) -> list[Listing]:
+        await self.sweep()
+        lists = await self._on_lists(RECENT, "+inf" if before is None else f"({before}", limit)
+        listings = [
+            Listing(name.decode(), its_state, int(float(seen)))
+            for its_state, flat in zip(STATES, lists, strict=True)
+            if state in (None, its_state)
+            for name, seen in zip(flat[::2], flat[1::2], strict=True)
+        ]
+        return sorted(listings, key=lambda listing: -listing.seen)[:limit]
+
+    async def count(self) -> dict[State, int]:
+        await self.sweep()
+        return dict(zip(STATES, await self._on_lists(COUNT), strict=True))
+
+    async def sweep(self) -> None:
+        now = time.time()
+        while await self._on_lists(SWEEP, now):
+            pass
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def _on_lists(self, script: str, *arguments: str | float) -> Any:
+        return await self._link.ask("EVAL", script, len(LISTS), *LISTS, *arguments)
+
+
+def _steps(change: Change) -> list[Step]:
+    """The checks come first, because Redis cannot take a write back."""
+    steps: list[Step] = []
+    for key, value in change.expect.items():
+        steps.append((RECORD + key, "ABSENT" if value is None else "IS", value or b""))
+    for key, value in change.put.items():
+        steps.append((RECORD + key, "DEL" if value is None else "SET", value or b""))
+    steps += [(RECORD + key, "INCRBY", amount) for key, amount in change.add.items()]
+    if listing := change.listing:
+        for state, key in zip(STATES, LISTS, strict=False):
+            steps.append((key, "ZADD" if state == listing.state else "ZREM", listing.seen))
+        steps.append((LISTS[-1], "ZADD", time.time() + change.keep_seconds))
+    return steps
+
+
+def _connection(url: str) -> AbstractConnection:
+    try:
+        parts = urlsplit(url)
+        # A bare / ? or # in a password cuts the URL short, and the rest would pass for an address.
+        cut_short = "@" in parts.query or parts.fragment or not re.fullmatch(r"/?\d*", parts.path)
+        if parts.hostname and not cut_short:
+            # The link keeps the time. Protocol 2 works with every server, and pushes nothing.
+            pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None)
+            return cast(AbstractConnection, pool.make_connection())  # type: ignore[no-untyped-call]
+    except (ValueError, TypeError, RedisError):
+        pass  # their text may quote the password
+    raise UserError(
+        "store.url is not a Redis URL. Write redis://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with any / ? # or @ in the password percent-encoded."
+    )
+
+
+async def _check_format(connection: AbstractConnection) -> None:
+    """On every new connection: the server may be a different one by now."""
+    await connection.send_command("GET", FORMAT_KEY)
+    if (found := await connection.read_response()) is None:
+        await connection.send_command("SETNX", FORMAT_KEY, FORMAT)
+        await connection.read_response()
+    elif int(found) > FORMAT:
+        raise StoreError(NEWER)

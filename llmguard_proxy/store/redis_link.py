@@ -1,0 +1,97 @@
+"""One connection to Redis, which every call in the process shares.
+
+Commands that are asked for while a batch is away leave together as the next batch, so a burst of
+calls costs a few round trips and no new connections. No command is ever sent twice.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import ReadOnlyError, RedisError, ResponseError
+
+from llmguard_proxy.store.interface import DEADLINE_SECONDS, StoreError
+
+Command = Sequence[str | bytes | int | float]
+Batch = dict[asyncio.Future[Any], Command]
+
+# Longer than a caller waits, so that a distant server's handshake is finished for the next caller.
+SILENCE_SECONDS = 2
+
+
+class Link:
+    def __init__(
+        self,
+        connection: AbstractConnection,
+        on_connect: Callable[[AbstractConnection], Awaitable[None]],
+    ) -> None:
+        self._connection = connection
+        self._on_connect = on_connect
+        self._queue: Batch = {}
+        self._sender: asyncio.Task[None] | None = None
+
+    async def ask(self, *command: str | bytes | int | float) -> Any:
+        loop = asyncio.get_running_loop()
+        reply = loop.create_future()
+        self._queue[reply] = command
+        if self._sender is None or self._sender.done():
+            self._sender = loop.create_task(self._send_all())
+        timer = loop.call_later(DEADLINE_SECONDS, _fail, reply, "no answer in time")
+        try:
+            return await reply
+        finally:
+            timer.cancel()
+            self._queue.pop(reply, None)  # what nobody waits for is not sent
+
+    async def close(self) -> None:
+        if self._sender:
+            self._sender.cancel()
+            await asyncio.wait([self._sender])
+        await self._connection.disconnect(nowait=True)
+
+    async def _send_all(self) -> None:
+        while self._queue:
+            batch: Batch = {}
+            try:
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    await self._connect()
+                    batch, self._queue = self._queue, {}
+                    await self._exchange(batch)
+            except Exception as error:  # the client lets more than its own errors through
+                for reply in batch or self._queue:
+                    _fail(reply, self._describe(error))
+                await self._connection.disconnect(nowait=True)
+                await asyncio.sleep(0)  # for those callers to leave the queue
+
+    async def _connect(self) -> None:
+        # Between batches there is nothing to read, unless the server has hung up.
+        with suppress(RedisError):
+            if self._connection.is_connected and not await self._connection.can_read():
+                return
+        await self._connection.disconnect(nowait=True)
+        await self._connection.connect()  # type: ignore[no-untyped-call]
+        await self._on_connect(self._connection)
+
+    async def _exchange(self, batch: Batch) -> None:
+        await self._connection.send_packed_command(self._connection.pack_commands(batch.values()))
+        for reply in batch:
+            try:
+                answer = await self._connection.read_response()
+            except ReadOnlyError:
+                raise  # after a failover, a new connection finds the new primary
+            except ResponseError as error:
+                _fail(reply, self._describe(error))
+            else:
+                if not reply.done():
+                    reply.set_result(answer)
+
+    def _describe(self, error: Exception) -> str:
+        text, password = str(error) or "no answer in time", self._connection.password
+        return text.replace(password, "***") if password else text
+
+
+def _fail(reply: asyncio.Future[Any], cause: str) -> None:
+    if not reply.done():
+        reply.set_exception(StoreError(f"Redis: {cause}"))

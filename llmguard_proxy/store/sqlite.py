@@ -1,0 +1,209 @@
+"""The store as one SQLite file, which any number of processes on a machine can share.
+
+Statements run on the event loop: each takes less time than handing it to a thread would.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from llmguard_proxy.domain import State, UserError
+from llmguard_proxy.store.interface import (
+    DEADLINE_SECONDS,
+    FORMAT,
+    LARGEST,
+    Change,
+    Listing,
+    StoreError,
+)
+
+T = TypeVar("T")
+
+APPLICATION_ID = int.from_bytes(b"LLMG")
+
+# Rows that one statement names or sweeps. Old builds of SQLite allow 999 parameters.
+BATCH = 500
+
+# Under DEADLINE_SECONDS, so that the last try at a locked file still falls within it.
+LONGEST_PAUSE = 0.05
+
+# Another process may be creating the same file, and no call is waiting yet.
+OPENING_SECONDS = 5
+
+# Records have no index on `expires`: every commit would pay for it, to speed up a rare sweep.
+SCHEMA = (
+    "CREATE TABLE records (key TEXT PRIMARY KEY, expires REAL, value) WITHOUT ROWID",
+    "CREATE TABLE listings (key TEXT PRIMARY KEY, expires REAL, state, seen) WITHOUT ROWID",
+    "CREATE INDEX listings_by_time ON listings (seen)",
+    "CREATE INDEX listings_by_state ON listings (state, seen, expires)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+PUT = """INSERT INTO records VALUES (?1, ?2, ?3)
+    ON CONFLICT (key) DO UPDATE SET expires = ?2, value = ?3"""
+ADD = """INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key)
+    DO UPDATE SET expires = ?2, value = CAST(value * (expires > ?4) + ?3 AS INTEGER)"""
+
+
+async def open_sqlite(path: Path) -> "SqliteStore":
+    try:
+        db = _connect(path)
+        try:
+            await _when_unlocked(OPENING_SECONDS, _prepare, db, path)
+        except BaseException:
+            db.close()
+            raise
+    except (OSError, RuntimeError, sqlite3.Error, StoreError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error.__cause__ or error
+        raise UserError(f"Cannot open the store {path}: {cause}. Check store.url.") from error
+    return SqliteStore(db)
+
+
+class SqliteStore:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    async def read(self, keys: Sequence[str]) -> list[bytes | None]:
+        work = _read if len(keys) <= BATCH else _read_many
+        return await _when_unlocked(DEADLINE_SECONDS, work, self._db, keys)
+
+    async def commit(self, change: Change) -> bool:
+        return await _when_unlocked(DEADLINE_SECONDS, _commit, self._db, change)
+
+    async def recent(self, state: State | None, before: int | None, limit: int) -> list[Listing]:
+        rows = await self._run(
+            f"""SELECT key, state, seen FROM listings
+            WHERE {"state = ?1 AND" if state else ""} seen < coalesce(?2, 1e999) AND expires > ?3
+            ORDER BY seen DESC LIMIT ?4""",
+            *(state, before, time.time(), limit),
+        )
+        return [Listing(*row) for row in rows]
+
+    async def count(self) -> dict[State, int]:
+        query = "SELECT state, count(*) FROM listings WHERE expires > ? GROUP BY state"
+        return {"active": 0, "stopped": 0, **dict(await self._run(query, time.time()))}
+
+    async def sweep(self) -> None:
+        await self._sweep("records")
+        await self._sweep("listings")
+
+    async def close(self) -> None:
+        self._db.close()
+
+    async def _sweep(self, table: str) -> None:
+        batch = f"SELECT key, expires FROM {table} WHERE key > ? ORDER BY key LIMIT {BATCH}"
+        survey = f"SELECT max(key), min(expires) FROM ({batch})"
+        delete = f"DELETE FROM {table} WHERE key > ? AND key <= ? AND expires <= ?"
+        after, now = "", time.time()
+        while True:
+            [(last, soonest)] = await self._run(survey, after)
+            if last is None:
+                return
+            if soonest <= now:
+                await self._run(delete, after, last, now)
+            after = last
+            await asyncio.sleep(0)
+
+    async def _run(self, statement: str, *values: object) -> list[Any]:
+        return await _when_unlocked(
+            DEADLINE_SECONDS, lambda: self._db.execute(statement, values).fetchall()
+        )
+
+
+async def _when_unlocked(seconds: float, work: Callable[..., T], *arguments: object) -> T:
+    """Do the work, waiting for another process's lock here, where other calls can go on."""
+    pause, give_up = 0.001, time.monotonic() + seconds - LONGEST_PAUSE
+    while True:
+        try:
+            return work(*arguments)
+        except (sqlite3.Error, OverflowError) as error:
+            if not _is_lock(error) or time.monotonic() >= give_up:
+                raise StoreError(f"SQLite: {error}") from error
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.5, LONGEST_PAUSE)
+
+
+def _is_lock(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    path = path.expanduser().absolute()
+    with suppress(FileExistsError):
+        path.parent.mkdir(mode=0o700, parents=True)
+    # Never open a file that exists: closing it would drop every lock that this process has on it.
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+    return sqlite3.connect(path, timeout=0, isolation_level=None)
+
+
+def _prepare(db: sqlite3.Connection, path: Path) -> None:
+    if _is_blank(db, path):
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if _is_blank(db, path):  # still, now that no other process can fill it
+                for statement in SCHEMA:
+                    db.execute(statement)
+    # A commit then survives the death of the process without waiting for the disk.
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = NORMAL")
+
+
+def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
+    """Whether the file is yet to be made a store. One that cannot be used is refused."""
+    [(application, version, tables)] = db.execute(
+        """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+        FROM pragma_application_id, pragma_user_version"""
+    )
+    if not (application or version or tables):
+        return True
+    if application != APPLICATION_ID:
+        raise UserError(f"{path} is another program's database. Set store.url to a new file.")
+    if version > FORMAT:
+        raise UserError(
+            f"{path} was written by a newer llmguard-proxy (format {version}; this one reads "
+            f"{FORMAT}). Upgrade, or set store.url to a new file."
+        )
+    return False
+
+
+def _read(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:
+    query = f"""SELECT key, CAST(value AS BLOB) FROM records
+        WHERE expires > ? AND key IN ({",".join("?" * len(keys))})"""
+    found = dict(db.execute(query, (time.time(), *keys)))
+    return [found.get(key) for key in keys]
+
+
+def _read_many(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:
+    with db:
+        db.execute("BEGIN")
+        batches = (keys[at : at + BATCH] for at in range(0, len(keys), BATCH))
+        return [value for batch in batches for value in _read(db, batch)]
+
+
+def _commit(db: sqlite3.Connection, change: Change) -> bool:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if change.expect and _read(db, list(change.expect)) != list(change.expect.values()):
+            return False
+        _write(db, change, time.time())
+    return True
+
+
+def _write(db: sqlite3.Connection, change: Change, now: float) -> None:
+    expires = now + change.keep_seconds
+    for key, value in change.put.items():
+        if value is None:
+            db.execute("DELETE FROM records WHERE key = ?", (key,))
+        else:
+            db.execute(PUT, (key, expires, value))
+    for key, amount in change.add.items():
+        db.execute(ADD, (key, expires, min(amount, LARGEST), now))
+    if listing := change.listing:
+        row = listing.id, expires, listing.state, listing.seen
+        db.execute("INSERT OR REPLACE INTO listings VALUES (?, ?, ?, ?)", row)
