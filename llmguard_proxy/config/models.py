@@ -1,156 +1,264 @@
-"""The settings, with their types and defaults."""
+"""The settings, with their types, defaults and descriptions.
+
+`config init` writes config.yaml from these, so a description is also that line's comment.
+"""
 
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, SecretStr
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from llmguard_proxy.config.values import (
+    Amount,
+    Count,
+    File,
+    HeaderName,
+    HttpUrl,
+    Port,
+    Positive,
+    Repeats,
+    Secret,
+    SecretUrl,
+    Shares,
+    StoreUrl,
+    Text,
+    Tries,
+    Weight,
+)
 
 OnLimit = Literal["auto", "finish", "reject", "annotate", "observe"]
 Kept = Literal["loops", "budget", "steps", "timeouts", "retries"]
 
+_FIRMNESS: dict[OnLimit, int] = {"observe": 0, "annotate": 1, "auto": 2, "finish": 2, "reject": 2}
+_WINDOW, _WARN_AT = 30, 5
+
+
+def _setting(default: Any, description: str, *, shown: bool = True) -> Any:
+    """A field. A default of `...` makes it required."""
+    return Field(default, description=description, repr=shown)
+
+
+def _conflict(key: tuple[str, ...], why: str) -> PydanticCustomError:
+    """A value that is sound alone but not beside the others. `key` starts at its section."""
+    return PydanticCustomError("conflict", "{why}", {"key": key, "why": why})
+
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
 class Listen(Section):
-    host: str = "127.0.0.1"
-    port: int = 8787
-    max_body_mb: float = 64
-    drain_seconds: float = 25
-    body_seconds: float = 60  # for a request's body to arrive
-    max_calls: int = 4096  # in flight at once
-    max_buffered_mb: float = 256  # all bodies held in memory together
+    host: Text = _setting("127.0.0.1", "The address to listen on. Needs a restart.")
+    port: Port = _setting(8787, "0 picks a free port. Needs a restart.")
+    max_body_mb: Positive = _setting(64.0, "A larger request, sent or decoded, gets 413.")
+    drain_seconds: Amount = _setting(25.0, "How long calls in flight get at shutdown.")
+    body_seconds: Positive = _setting(60.0, "How long a request's body gets to arrive.")
+    max_calls: Count = _setting(4096, "Calls in flight at once.")
+    max_buffered_mb: Positive = _setting(256.0, "All bodies held in memory together.")
 
 
 class Upstream(Section):
-    base_url: str
-    request_usage: bool = True
-    ca_file: Path | None = None
-    api_key: SecretStr | None = None
+    base_url: HttpUrl = _setting(..., "What you would have given the provider's SDK.", shown=False)
+    request_usage: bool = _setting(True, "Ask for usage in streams where the client did not.")
+    ca_file: File | None = _setting(None, "Certificates to trust, in PEM.")
+    api_key: Secret | None = _setting(None, "The provider's key. Only together with clients.")
 
 
 class Limits(Section):
-    session_tokens: int | None = 20_000_000
-    cached_weight: float = 0.1
-    session_cost_usd: float | None = None
-    session_calls: int | None = None
-    run_steps: int | None = 1000
-    nudge_at: tuple[float, ...] = (0.7, 0.9)
+    session_tokens: Count | None = _setting(20_000_000, "Input plus output tokens of a session.")
+    cached_weight: Weight = _setting(0.1, "What a token read from the prompt cache counts for.")
+    session_cost_usd: Positive | None = _setting(None, "Dollars that a session may spend.")
+    session_calls: Count | None = _setting(None, "Model calls of a session.")
+    run_steps: Count | None = _setting(1000, "Model calls for one request from the user.")
+    nudge_at: Shares = _setting((0.7, 0.9), "Shares of a limit at which the model is told.")
 
 
 class Loops(Section):
-    enabled: bool = True
-    on_limit: OnLimit | None = None
-    window: int = 30
-    warn_at: int | None = 5
-    stop_at: int | None = 8
-    breaker_at: int | None = 10
-    wait_stop_at: int | None = 60
-    allow_progress: bool = True
-    ignore_tools: tuple[str, ...] = ()
+    enabled: bool = _setting(True, "Whether to look for loops.")
+    on_limit: OnLimit | None = _setting(None, "For loops alone. null follows the main on_limit.")
+    window: Repeats = _setting(_WINDOW, "Steps looked at. Widens to fit the three counts below.")
+    warn_at: Repeats | None = _setting(_WARN_AT, "The repeat that brings a note to the model.")
+    stop_at: Repeats | None = _setting(8, "The repeat that is stopped.")
+    breaker_at: Repeats | None = _setting(10, "The same for one call and result, in any order.")
+    wait_stop_at: Count | None = _setting(60, "The same for a deliberate wait, one a minute.")
+    allow_progress: bool = _setting(True, "false counts every repeat, whatever came back.")
+    ignore_tools: tuple[Text, ...] = _setting((), "Tools whose calls never count.")
+
+    @model_validator(mode="after")
+    def _warn_before_stop(self) -> Self:
+        # The default is let be, so that `stop_at: 3` needs no second change.
+        if self.warn_at and self.stop_at and self.warn_at > max(self.stop_at, _WARN_AT):
+            raise _conflict(("warn_at",), f"must not be above stop_at, which is {self.stop_at}")
+        return self
+
+    @model_validator(mode="after")
+    def _fit_window(self) -> Self:
+        """A count beyond the window could never be reached."""
+        needed = max(self.warn_at or 0, self.stop_at or 0, self.breaker_at or 0)
+        if self.window < min(needed, _WINDOW):
+            why = f"must be at least {needed}, the largest of warn_at, stop_at and breaker_at"
+            raise _conflict(("window",), why)
+        object.__setattr__(self, "window", max(self.window, needed))
+        return self
 
 
 class Retry(Section):
-    max_retries: int | None = 3
-    base_delay: float = 0.5
-    max_delay: float = 30
+    max_retries: Tries | None = _setting(3, "For one call. 0 never retries; null never gives up.")
+    base_delay: Amount = _setting(0.5, "Seconds before the first retry; then it doubles.")
+    max_delay: Amount = _setting(30.0, "The longest pause, in seconds.")
 
 
 class Timeouts(Section):
-    connect: float | None = 10
-    idle: float | None = 900
-    queue: float | None = 300
+    connect: Positive | None = _setting(10.0, "Seconds to reach the provider.")
+    idle: Positive | None = _setting(900.0, "Seconds of silence from the provider.")
+    queue: Amount | None = _setting(300.0, "Seconds that a call waits behind holds.")
 
 
 class Unlimited(Section):
-    default: bool = False
-    allow_header: bool = True
-    chat_command: bool = False
-    keep: tuple[Kept, ...] = ()
+    default: bool = _setting(False, "Whether sessions are unlimited unless told otherwise.")
+    allow_header: bool = _setting(True, "Whether X-Agent-Unlimited may switch it.")
+    chat_command: bool = _setting(False, "Whether a user's /unlimited message may switch it.")
+    keep: tuple[Kept, ...] = _setting((), "Which stay: loops, budget, steps, timeouts, retries.")
 
 
 class Sessions(Section):
-    headers: tuple[str, ...] = ("x-session-id", "x-claude-code-session-id", "session-id")
-    expire_after_days: float | None = 30
+    headers: tuple[HeaderName, ...] = _setting(
+        ("x-session-id", "x-claude-code-session-id", "session-id"),
+        "Headers that name a session, after X-Agent-Session and /s/ID.",
+    )
+    expire_after_days: Positive | None = _setting(30.0, "Idle days until a session is forgotten.")
 
 
 class Daily(Section):
-    tokens: int | None = None
-    cost_usd: float | None = None
+    tokens: Count | None = _setting(None, "Tokens in one UTC day.")
+    cost_usd: Positive | None = _setting(None, "Dollars in one UTC day.")
 
 
 class Client(Section):
-    key: SecretStr
-    profile: str | None = None
-    daily: Daily = Daily()
-    allow_unlimited: bool = False
+    key: Secret = _setting(..., "What the client sends as its API key, or in X-Agent-Key.")
+    profile: Text | None = _setting(None, "The profile of its sessions.")
+    daily: Daily = _setting(Daily(), "Caps on all its sessions together.")
+    allow_unlimited: bool = _setting(False, "Whether it may switch unlimited mode on.")
 
 
 class Price(Section):
-    input: float
-    output: float
-    cached_input: float | None = None  # None: as input
-    cache_write: float | None = None
+    input: Amount = _setting(..., "Dollars for a million input tokens.")
+    output: Amount = _setting(..., "Dollars for a million output tokens.")
+    cached_input: Amount | None = _setting(None, "The same, read from the cache. null: as input.")
+    cache_write: Amount | None = _setting(None, "The same, written to the cache. null: as input.")
 
 
 class Storage(Section):
-    url: str | None = None
-    on_failure: Literal["allow", "reject"] = "allow"
+    url: StoreUrl | None = _setting(
+        None, "A file or redis:// URL. null: the state folder. Needs a restart.", shown=False
+    )
+    on_failure: Literal["allow", "reject"] = _setting(
+        "allow", "While the store is down: allow calls, or reject them with 503."
+    )
 
 
 class Slack(Section):
-    webhook_url: SecretStr | None = None
-    bot_token: SecretStr | None = None
-    channel: str | None = None
-    api_url: str = "https://slack.com/api/"
+    webhook_url: SecretUrl | None = _setting(None, "An incoming webhook.")
+    bot_token: Secret | None = _setting(None, "A bot's token, which lets notices share a thread.")
+    channel: Text | None = _setting(None, "Where the bot posts. Put a #name in quotes.")
+    api_url: HttpUrl = _setting("https://slack.com/api/", "Slack's Web API.")
+
+    @model_validator(mode="after")
+    def _bot_has_channel(self) -> Self:
+        if self.bot_token and not self.channel:
+            raise _conflict(("bot_token",), "needs a channel beside it (put a #name in quotes)")
+        return self
 
 
 class Webhook(Section):
-    url: SecretStr | None = None
-    secret: SecretStr | None = None
+    url: SecretUrl | None = _setting(None, "Where notices are posted as JSON.")
+    secret: Secret | None = _setting(None, "Signs them, as Standard Webhooks specifies.")
 
 
 class Notify(Section):
-    at: tuple[float, ...] = (0.9,)
-    slack: Slack = Slack()
-    webhook: Webhook = Webhook()
+    at: Shares = _setting((0.9,), "Shares of a budget at which people are told.")
+    slack: Slack = _setting(Slack(), "By webhook or by bot.")
+    webhook: Webhook = _setting(Webhook(), "For any other service.")
 
 
 class Admin(Section):
-    token: SecretStr | None = None
+    token: Secret | None = _setting(None, "null: made once and kept in the state folder.")
 
 
 class Policy(Section):
     """The settings that a profile can override."""
 
-    on_limit: OnLimit = "auto"
-    limits: Limits = Limits()
-    loops: Loops = Loops()
-    retry: Retry = Retry()
-    timeouts: Timeouts = Timeouts()
+    on_limit: OnLimit = _setting("auto", "At a limit: auto, finish, reject, annotate or observe.")
+    limits: Limits = _setting(Limits(), "What a session may spend.")
+    loops: Loops = _setting(Loops(), "When an agent counts as stuck.")
+    retry: Retry = _setting(Retry(), "When the provider fails.")
+    timeouts: Timeouts = _setting(Timeouts(), "How long to wait.")
+
+    def is_within(self, other: "Policy") -> bool:
+        """Whether this is no looser than `other` in any guard."""
+        return (
+            _FIRMNESS[self.on_limit] >= _FIRMNESS[other.on_limit]
+            and _at_most(self.limits, other.limits, "session_tokens", "session_cost_usd")
+            and _at_most(self.limits, other.limits, "session_calls", "run_steps")
+            and self.limits.cached_weight >= other.limits.cached_weight
+            and _at_most(self.retry, other.retry, "max_retries")
+            and _at_most(self.timeouts, other.timeouts, "connect", "idle", "queue")
+            and (not other.loops.enabled or self._catches_loops_of(other))
+        )
+
+    def _catches_loops_of(self, other: "Policy") -> bool:
+        ours, theirs = self.loops, other.loops
+        our_mode, their_mode = ours.on_limit or self.on_limit, theirs.on_limit or other.on_limit
+        return (
+            ours.enabled
+            and _FIRMNESS[our_mode] >= _FIRMNESS[their_mode]
+            and _at_most(ours, theirs, "warn_at", "stop_at", "breaker_at", "wait_stop_at")
+            and ours.window >= theirs.window
+            and ours.allow_progress <= theirs.allow_progress
+            and set(ours.ignore_tools) <= set(theirs.ignore_tools)
+        )
+
+
+def _at_most(ours: Section, theirs: Section, *limits: str) -> bool:
+    pairs = ((getattr(ours, limit), getattr(theirs, limit)) for limit in limits)
+    return all(cap is None or (own is not None and own <= cap) for own, cap in pairs)
+
+
+_POLICIES = TypeAdapter(dict[str, Policy])
+_UPSTREAMS = {
+    "openai": Upstream(base_url="https://api.openai.com/v1"),
+    "anthropic": Upstream(base_url="https://api.anthropic.com"),
+    "gemini": Upstream(base_url="https://generativelanguage.googleapis.com"),
+}
+_PROFILES = {
+    "strict": {"limits": {"session_tokens": 15_000, "cached_weight": 1.0, "run_steps": 60}}
+}
 
 
 class Settings(Policy):
-    listen: Listen = Listen()
-    upstreams: dict[str, Upstream] = {
-        "openai": Upstream(base_url="https://api.openai.com/v1"),
-        "anthropic": Upstream(base_url="https://api.anthropic.com"),
-        "gemini": Upstream(base_url="https://generativelanguage.googleapis.com"),
-    }
-    unlimited: Unlimited = Unlimited()
-    profile: str | None = None
-    profiles: dict[str, dict[str, Any]] = {
-        "strict": {"limits": {"session_tokens": 15_000, "cached_weight": 1, "run_steps": 60}}
-    }
-    sessions: Sessions = Sessions()
-    daily: Daily = Daily()
-    clients: dict[str, Client] = {}
-    prices: dict[str, Price] = {}
-    store: Storage = Storage()
-    notify: Notify = Notify()
-    admin: Admin = Admin()
+    listen: Listen = _setting(Listen(), "The proxy's own socket.")
+    upstreams: dict[str, Upstream] = _setting(_UPSTREAMS, "Providers. /u/NAME picks one by name.")
+    unlimited: Unlimited = _setting(Unlimited(), "The switch that lifts a session's guards.")
+    profile: Text | None = _setting(None, "The profile of sessions that name no other.")
+    profiles: dict[str, dict[str, Any]] = _setting(
+        _PROFILES, "Named overrides of on_limit, limits, loops, retry and timeouts."
+    )
+    sessions: Sessions = _setting(Sessions(), "How sessions are named, and how long they last.")
+    daily: Daily = _setting(Daily(), "Caps on all sessions together, in every mode.")
+    clients: dict[str, Client] = _setting({}, "Who may call. With none, anyone may.")
+    prices: dict[str, Price] = _setting({}, "Your own prices, by model.")
+    store: Storage = _setting(Storage(), "Where sessions are kept.")
+    notify: Notify = _setting(Notify(), "Who is told of every stop.")
+    admin: Admin = _setting(Admin(), "The admin API and the console.")
 
     @cached_property
     def policies(self) -> dict[str | None, Policy]:
@@ -159,6 +267,45 @@ class Settings(Policy):
         named = {name: merge(base, overrides) for name, overrides in self.profiles.items()}
         return {name: Policy.model_validate(data) for name, data in {None: base, **named}.items()}
 
+    @field_validator("upstreams", "profiles", mode="before")
+    @classmethod
+    def _over_built_in(cls, given: object, info: ValidationInfo) -> object:
+        upstreams = {name: upstream.model_dump() for name, upstream in _UPSTREAMS.items()}
+        built_in = upstreams if info.field_name == "upstreams" else _PROFILES
+        return merge(built_in, given) if isinstance(given, dict) else given
+
+    @field_validator("profiles")
+    @classmethod
+    def _typed_profiles(cls, profiles: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """Each is judged as laid over the base, and keeps only the keys that it gave."""
+        base = Policy.model_construct(**info.data).model_dump()
+        laid = {name: merge(base, overrides) for name, overrides in profiles.items()}
+        return _pick(_POLICIES.dump_python(_POLICIES.validate_python(laid)), profiles)
+
+    @model_validator(mode="after")
+    def _profiles_exist(self) -> Self:
+        named = {("clients", name, "profile"): each.profile for name, each in self.clients.items()}
+        for key, profile in {("profile",): self.profile, **named}.items():
+            if profile is not None and profile not in self.profiles:
+                raise _conflict(key, f"must be a name under profiles: {', '.join(self.profiles)}")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_are_guarded(self) -> Self:
+        for name, upstream in self.upstreams.items():
+            if upstream.api_key and not self.clients:
+                why = "needs clients, or anyone who can reach the proxy could spend on it"
+                raise _conflict(("upstreams", name, "api_key"), why)
+        return self
+
+    @model_validator(mode="after")
+    def _keys_differ(self) -> Self:
+        owners: dict[Secret, str] = {}
+        for name, client in self.clients.items():
+            if (owner := owners.setdefault(client.key, name)) != name:
+                raise _conflict(("clients", name, "key"), f"must differ from the key of {owner}")
+        return self
+
 
 def merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = dict(under)
@@ -166,3 +313,10 @@ def merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
         both = isinstance(value, dict) and isinstance(under.get(key), dict)
         merged[key] = merge(under[key], value) if both else value
     return merged
+
+
+def _pick(whole: dict[str, Any], part: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _pick(whole[key], value) if isinstance(value, dict) else whole[key]
+        for key, value in part.items()
+    }

@@ -1,0 +1,74 @@
+"""The tree of keys that the models define, and how to find one's way in it."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from llmguard_proxy.config.models import Policy, Section, Settings
+
+Key = tuple[str, ...]
+NAME = "NAME"  # stands for any name that the user chooses: of a client, a model, a profile
+
+
+def _walk(section: type[Section], above: Key = ()) -> Iterator[tuple[Key, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        key, kind = (*above, name), field.annotation
+        yield key, field
+        if get_origin(kind) is dict:
+            key, kind = (*key, NAME), Policy if name == "profiles" else get_args(kind)[1]
+            yield key, FieldInfo()
+        if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section):
+            yield from _walk(kind, key)
+
+
+FIELDS = dict(_walk(Settings))
+SECTIONS = frozenset(key[:-1] for key in FIELDS)
+
+
+def general(key: Key) -> Key:
+    """The key as FIELDS has it: clients.ci.key is clients.NAME.key."""
+    return (key[0], NAME, *key[2:]) if len(key) > 1 and (key[0], NAME) in FIELDS else key
+
+
+def is_list(key: Key) -> bool:
+    return get_origin(FIELDS[general(key)].annotation) is tuple
+
+
+def children(key: Key) -> list[str]:
+    return [known[-1] for known in FIELDS if known[:-1] == general(key)]
+
+
+def split(dotted: str, value: object) -> Key:
+    """A flag's key. Models have dots in their names: prices.gpt-4.1.input has three parts."""
+    first, *rest = dotted.strip().split(".")
+    if first != "prices" or len(rest) < 2:
+        return (first, *rest)
+    if isinstance(value, dict) or str(value).lstrip().startswith("{"):
+        return (first, ".".join(rest))
+    return (first, ".".join(rest[:-1]), rest[-1])
+
+
+def nearest(unknown: Key) -> Key | None:
+    """A neighbour spelled much like it; failing that, such a key in another section."""
+    above, word = unknown[:-1], unknown[-1].lower()
+    elsewhere = {key[-1]: key for key in reversed(FIELDS) if NAME not in key}
+    beside = {name: (*above, name) for name in children(above)}
+    run_together = {".".join(key): key for key in FIELDS if NAME not in key}
+    for candidates, cutoff in (beside, 0.8), (elsewhere, 0.8), (run_together, 0.8), (beside, 0.5):
+        if close := get_close_matches(word, candidates, n=1, cutoff=cutoff):
+            return candidates[close[0]]
+    return None
+
+
+def flatten(tree: dict[str, Any], above: Key = ()) -> dict[Key, Any]:
+    flat = {}
+    for name, value in tree.items():
+        key = (*above, name)
+        flat.update(flatten(value, key) if isinstance(value, dict) and value else {key: value})
+    return flat
+
+
+def nest(key: Key, value: Any) -> Any:
+    return {key[0]: nest(key[1:], value)} if key else value

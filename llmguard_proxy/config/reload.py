@@ -1,0 +1,104 @@
+"""Applies the settings again when their file is saved, or on SIGHUP.
+
+The file's bytes are polled. That treats every way of saving alike: in place, by rename, by
+Kubernetes' swap of a symlink, or on a mount that sends no events.
+"""
+
+import asyncio
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from llmguard_proxy.config import keys
+from llmguard_proxy.config.load import find_file
+from llmguard_proxy.config.models import Settings
+from llmguard_proxy.domain import UserError
+from llmguard_proxy.events import Announced, Faulted, Report
+
+NEEDS_RESTART = (("listen", "host"), ("listen", "port"), ("store", "url"))
+POLL_SECONDS = 0.2
+# Half a file is often valid, with defaults for the rest. So a save counts once it has rested.
+RESTING_POLLS = 4
+
+
+async def watch(
+    file: Path | None,
+    load: Callable[[], Settings],
+    current: Settings,
+    apply: Callable[[Settings], None],
+    report: Report,
+) -> None:
+    """Runs until cancelled. With no file, it waits for one in the usual places."""
+    hangup = asyncio.Event()
+    handled = _content(file)
+    with _on_hangup(hangup.set):
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            file = find_file(file)
+            if _content(file) == handled and not hangup.is_set():
+                continue
+            hangup.clear()
+            handled = await _rested(file)
+            try:
+                if file and not (handled or b"").strip():
+                    raise UserError(f"{file} is empty or cannot be read.")
+                loaded = load()
+                if _content(file) == handled:  # else a new save began, and gets its own turn
+                    current = _adopt(loaded, current, apply, report)
+            except UserError as error:
+                report(Announced(f"Kept the old settings: {error}", "error"))
+            except Exception as error:
+                report(Faulted("reload", error))
+
+
+def _content(file: Path | None) -> bytes | None:
+    with suppress(OSError):
+        if file and file.is_file():  # reading a pipe again could block
+            return file.read_bytes()
+    return None
+
+
+async def _rested(file: Path | None) -> bytes | None:
+    content, polls = _content(file), 0
+    while polls < RESTING_POLLS:
+        await asyncio.sleep(POLL_SECONDS)
+        previous, content = content, _content(file)
+        polls = polls + 1 if content == previous else 0
+    return content
+
+
+def _adopt(
+    loaded: Settings, current: Settings, apply: Callable[[Settings], None], report: Report
+) -> Settings:
+    for section, name in NEEDS_RESTART:
+        in_force = getattr(getattr(current, section), name)
+        if getattr(getattr(loaded, section), name) != in_force:
+            report(Announced(f"{section}.{name} needs a restart to change.", "warning"))
+            kept = getattr(loaded, section).model_copy(update={name: in_force})
+            loaded = loaded.model_copy(update={section: kept})
+    if changed := _changes(current, loaded):
+        apply(loaded)
+        report(Announced(f"Applied new settings: {', '.join(changed)}."))
+    else:
+        report(Announced("Read the settings again; there is nothing to apply."))
+    return loaded
+
+
+def _changes(old: Settings, new: Settings) -> list[str]:
+    before, after = keys.flatten(old.model_dump()), keys.flatten(new.model_dump())
+    changed = (key for key in before | after if before.get(key, {}) != after.get(key, {}))
+    return [".".join(key) for key in changed]
+
+
+@contextmanager
+def _on_hangup(callback: Callable[[], None]) -> Iterator[None]:
+    if not hasattr(signal, "SIGHUP"):  # Windows
+        yield
+        return
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGHUP, callback)
+    try:
+        yield
+    finally:
+        loop.remove_signal_handler(signal.SIGHUP)
