@@ -1,0 +1,35 @@
+// Small pieces that both pages use.
+
+import { html } from "./dom.js";
+import * as format from "./format.js";
+
+export const chip = (tone, text) => html(`span.chip.${tone}`, {}, text);
+
+export function chips(session) {
+  const running = session.calls_in_flight > 0;
+  const state = session.reason
+    ? chip("state.stopped", `Stopped · ${format.reason(session.reason).toLowerCase()}`)
+    : chip(running ? "state.active.running" : "state.active", running ? "Calling" : "Active");
+  return html("span.chips", {}, state, session.unlimited && chip("unlimited", "unlimited"));
+}
+
+export const tile = (label, value, ...detail) =>
+  html("div.tile", {}, html("dt", {}, label), html("dd", {}, html("b", {}, value), detail));
+
+export function bar(label, used, limit) {
+  const share = limit ? used / limit : 1;
+  const tone = share >= 1 ? "full" : share >= 0.7 ? "high" : "low";
+  return html(`progress.${tone}`, { value: Math.min(share, 1), "aria-label": label });
+}
+
+// Each of a session's budgets: what is used, the limit (null for none), and how to write them.
+export const budgets = ({ tokens_used, cost_usd, calls, limits }) => ({
+  tokens: { name: "Tokens", used: tokens_used, limit: limits.session_tokens, write: format.short },
+  cost: { name: "Cost", used: cost_usd, limit: limits.session_cost_usd, write: format.dollars },
+  calls: { name: "Calls", used: calls, limit: limits.session_calls, write: format.whole },
+});
+
+export const when = (time, write) =>
+  html("time", { datetime: time, title: format.moment(time) }, write(time));
+
+export const empty = (title, ...body) => html("div.empty", {}, html("h2", {}, title), body);

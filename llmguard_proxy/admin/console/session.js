@@ -1,0 +1,122 @@
+// One session: why it stopped, what it spent, and what can be done about it.
+
+import { callSession } from "./api.js";
+import { html } from "./dom.js";
+import * as format from "./format.js";
+import { bar, budgets, chip, chips, tile, when } from "./parts.js";
+import { plot } from "./plot.js";
+import { timeline } from "./timeline.js";
+
+const HEADLINES = {
+  loop: "Stopped in a loop",
+  token_budget: "Stopped at its token budget",
+  cost_budget: "Stopped at its cost budget",
+  call_limit: "Stopped at its call limit",
+  step_limit: "Stopped at its step limit",
+  daily_budget: "Stopped at the daily budget",
+  operator: "Stopped by an operator",
+};
+const SWITCH = [["Default", null], ["On", true], ["Off", false]];
+
+export async function sessionPage(place, signal, back) {
+  const read = (part) => callSession("GET", place.session, part, { signal });
+  const [session, { threads }, { timeline: entries }] = await Promise.all(
+    ["", "/threads", "/timeline"].map(read),
+  );
+  return {
+    title: session.id,
+    session,
+    content: [
+      html("a.back", { href: back }, "← Sessions"),
+      heading(session),
+      session.reason && banner(session),
+      totals(session),
+      html("div.columns", {},
+        html("div.side", {}, plot(session, entries, place), threadList(threads, session)),
+        timeline(entries, threads.length > 1)),
+    ],
+  };
+}
+
+const button = (name, action, label) => html(name, { "data-action": action }, label);
+
+function heading(session) {
+  const { model, client, profile, limits } = session;
+  const about = [model, client && `client ${client}`, profile && `profile ${profile}`];
+  const hasBudget = limits.session_tokens !== null || limits.session_cost_usd !== null;
+  return html("header.heading", {},
+    html("div", {},
+      html("div.title", {}, html("h1", { tabindex: -1 }, session.id), chips(session)),
+      html("p.muted", {}, about.filter(Boolean).map((fact) => `${fact} · `),
+        "started ", when(session.created_at, format.ago),
+        " · last seen ", when(session.seen_at, format.ago))),
+    html("div.actions", {},
+      unlimitedSwitch(session),
+      hasBudget && button("button", "addBudget", "Add budget"),
+      session.reason !== "operator" && button("button.danger", "stop", "Stop")));
+}
+
+function unlimitedSwitch(session) {
+  const choice = ([label, value]) =>
+    html("button", {
+      "data-action": "unlimited",
+      value: String(value),
+      "aria-pressed": String(session.unlimited_by_operator === value),
+      title: value === null && "Leave it to the caller and the settings",
+    }, label);
+  return html("div.switch", { role: "group", "aria-label": "Unlimited" },
+    html("span.muted", {}, "Unlimited"),
+    html("div.segments", {}, SWITCH.map(choice)));
+}
+
+function banner({ reason, finding, way_on }) {
+  const needsBudget = reason === "token_budget" || reason === "cost_budget";
+  return html("section.banner", {},
+    html("div", {},
+      html("h2", {}, HEADLINES[reason] ?? "Stopped"),
+      html("p", {}, finding),
+      html("p.muted", {}, withCode(way_on))),
+    button("button.primary", needsBudget ? "addBudget" : "resume", "Resume"));
+}
+
+// The proxy puts commands and settings between backticks.
+const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html("code", {}, part) : part));
+
+function totals(session) {
+  const { input, cached_input, output } = session.tokens;
+  const { tokens, cost, calls } = budgets(session);
+  const cached = input ? `, ${format.percent(cached_input / input)} cached` : "";
+  const guessed = session.estimated_calls;
+  return html("dl.tiles.card", {},
+    budgetTile(tokens, `${format.short(input)} in${cached} · ${format.short(output)} out`),
+    budgetTile(cost, cost.used === null
+      ? "A model's price is not known"
+      : guessed > 0 && `${format.count(guessed, "call")} estimated`),
+    budgetTile(calls, `${session.calls_in_flight} in flight`),
+    tile("Retries", format.whole(session.retries)));
+}
+
+function budgetTile({ name, used, limit, write }, remark) {
+  return tile(name, write(used),
+    limit !== null && [html("span.muted", {}, ` / ${write(limit)}`), bar(name, used, limit)],
+    remark && html("small", {}, remark));
+}
+
+function threadList(threads, { limits }) {
+  const ofLimit = limits.run_steps === null ? "" : ` / ${format.whole(limits.run_steps)}`;
+  const row = (thread) =>
+    html("tr", {},
+      html("td", {}, html("span.chips", {},
+        html("span.label", {}, thread.label),
+        thread.subagent && chip("plain", "subagent"),
+        thread.stopped && chip("stopped", "stopped"))),
+      html("td", {}, format.whole(thread.run_steps), html("span.muted", {}, ofLimit)),
+      html("td", {}, format.whole(thread.calls)),
+      html("td", {}, format.short(thread.tokens_used)));
+  const columns = ["Thread", "Run steps", "Calls", "Tokens"];
+  return threads.length > 0 && html("section.card.threads", {},
+    html("header", {}, html("h2", {}, "Threads")),
+    html("table", {},
+      html("thead", {}, html("tr", {}, columns.map((name) => html("th", { scope: "col" }, name)))),
+      html("tbody", {}, threads.map(row))));
+}

@@ -1,0 +1,73 @@
+// A session's steps, newest first, with repeats drawn together so that a loop has a shape.
+
+import { html } from "./dom.js";
+import * as format from "./format.js";
+import { chip, empty, when } from "./parts.js";
+
+// What stands out about an entry. The plot's marks use the same names and colours.
+export function tone(entry) {
+  if (entry.kind === "operator") return "operator";
+  if (entry.guard === "stopped") return "stop";
+  if (entry.guard === "warned" || entry.guard === "over-limit") return "note";
+  if (entry.status >= 400) return "failed";
+  return entry.retries ? "retry" : "plain";
+}
+
+// Runs of neighbouring entries that are all repeats, or all not.
+export function stretches(entries) {
+  const found = [];
+  entries.forEach((entry, at) => {
+    if (found.at(-1)?.repeat !== entry.repeat) found.push({ repeat: entry.repeat, at, entries: [] });
+    found.at(-1).entries.push(entry);
+  });
+  return found;
+}
+
+export function timeline(entries, namesThreads) {
+  const rows = ({ repeat, entries }) => {
+    const steps = entries.toReversed().map((entry) => step(entry, namesThreads));
+    return repeat && steps.length > 1 ? loop(entries, steps) : steps;
+  };
+  return html("section.card.timeline", {},
+    html("header", {}, html("h2", {}, "Timeline"), html("span.muted", {}, "Newest first")),
+    entries.length ? html("ol", {}, stretches(entries).reverse().map(rows)) : empty("No call has ended yet"));
+}
+
+function loop(entries, steps) {
+  return html("li.loop", { "data-key": `loop ${entries[0].at}` },
+    html("p", {}, `${steps.length} calls in a row that brought nothing new`),
+    html("ol", {}, steps));
+}
+
+function step(entry, namesThreads) {
+  const told = entry.kind === "call" && entry.text;
+  return html(`li.step.${tone(entry)}`, { "data-key": entry.at },
+    html("span.number", { title: entry.step && `Step ${entry.step} of its run` }, entry.step),
+    html("span.dot"),
+    html("div.what", {},
+      html("div.chips", {},
+        action(entry),
+        remarks(entry),
+        namesThreads && entry.thread && html("small", {}, entry.thread)),
+      told && html("p.told", {}, told.replace(/^\[llmguard\]\s*/, ""))),
+    when(entry.at, format.clock));
+}
+
+function action({ kind, text, guard, reason, status, tools }) {
+  if (kind === "operator") return html("b", {}, text);
+  if (guard === "stopped") return html("b", {}, `Stopped · ${format.reason(reason).toLowerCase()}`);
+  if (status === 499) return html("b", {}, "The client hung up");
+  if (status >= 400) return html("b", {}, `Failed with ${status}`);
+  if (!tools.length) return html("span.muted", {}, "Answered with no tool call");
+  return [...Map.groupBy(tools, String)].map(([name, { length }]) =>
+    html("code", {}, name, length > 1 && ` ×${length}`));
+}
+
+function remarks({ guard, retries, estimated }) {
+  return [
+    guard === "warned" && chip("note", "note to the model"),
+    guard === "over-limit" && chip("note", "over the limit, let through"),
+    retries > 0 && chip("retry", `${retries} ${retries === 1 ? "retry" : "retries"}`),
+    estimated && chip("plain", "usage estimated"),
+  ];
+}
