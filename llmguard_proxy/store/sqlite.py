@@ -35,8 +35,9 @@ LONGEST_PAUSE = 0.05
 OPENING_SECONDS = 5
 
 # Records have no index on `expires`: every commit would pay for it, to speed up a rare sweep.
+# They have a rowid because without one a record over a quarter of a page spills onto another.
 SCHEMA = (
-    "CREATE TABLE records (key TEXT PRIMARY KEY, expires REAL, value) WITHOUT ROWID",
+    "CREATE TABLE records (key TEXT PRIMARY KEY, expires REAL, value)",
     "CREATE TABLE listings (key TEXT PRIMARY KEY, expires REAL, state, seen) WITHOUT ROWID",
     "CREATE INDEX listings_by_time ON listings (seen)",
     "CREATE INDEX listings_by_state ON listings (state, seen, expires)",
@@ -144,6 +145,7 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 def _prepare(db: sqlite3.Connection, path: Path) -> None:
     if _is_blank(db, path):
+        db.execute("PRAGMA page_size = 2048")  # a commit writes whole pages, and most records fit
         with db:
             db.execute("BEGIN IMMEDIATE")
             if _is_blank(db, path):  # still, now that no other process can fill it
@@ -152,6 +154,7 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     # A commit then survives the death of the process without waiting for the disk.
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA synchronous = NORMAL")
+    db.execute("PRAGMA wal_autocheckpoint = 2000")  # pages: the usual 4 MB
 
 
 def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
