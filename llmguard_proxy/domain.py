@@ -40,6 +40,14 @@ class UserError(Exception):
     """A fault that the user can put right. Its text is one sentence, shown with no traceback."""
 
 
+class Refusal(Exception):
+    """The proxy turns a request away, with an error in the request's dialect."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code, self.message = status, code, message
+
+
 def digest(*parts: str) -> str:
     """A short hash that stands in for content, which is never kept."""
     return sha256("\0".join(parts).encode("utf-8", "surrogatepass")).hexdigest()[:20]

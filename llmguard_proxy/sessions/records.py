@@ -34,10 +34,12 @@ class Session(Struct, omit_defaults=True):
     created: float
     seen: float
     client: str = ""
+    parent: str = ""  # the session that it has joined, which it spends from
     profile: str | None = None
     model: str = ""
     main_thread: str | None = None  # the name that its first caller gave its thread
     threads: list[str] = []  # the latest few, newest last
+    compacting: list[str] = []  # names of the threads that have just asked for a summary
 
     calls: int = 0
     usage: Usage = Usage()
@@ -92,7 +94,6 @@ class Thread(Struct, omit_defaults=True):
     tokens: int = 0
     answered_at: float | None = None
     at_work: bool = False  # its run is not over: the last answer called a tool
-    compacting: bool = False  # its last request asked for a summary
     resumes: int = 0  # the session's, when last seen
     run: Run = field(default_factory=Run)
     evidence: Evidence = field(default_factory=Evidence)
@@ -129,8 +130,10 @@ class Reply(Struct, omit_defaults=True):
     """An answer that the provider keeps, and that a later request may build on."""
 
     session: str
+    client: str = ""
     thread: str = ""
-    text: str = ""  # hashed
+    turns: int = 0  # of that thread's history, before this answer
+    text: str = ""  # hashed; empty for the proxy's own answer
     calls: list[tuple[str, CallPrint]] = []  # by hashed call id
     provisional: tuple[Usage, int | None] | None = None  # charged for a background job, and cost
 
@@ -148,10 +151,6 @@ def entry_key(session: str, number: int) -> str:
     return f"{session_key(session)}:u:{number % TIMELINE_ENTRIES:03}"
 
 
-def parent_key(session: str) -> str:
-    return f"{session_key(session)}:p"
-
-
 def claims_key(history: str) -> str:
     return f"c:{history}"
 
@@ -164,6 +163,12 @@ def note_key(history: str) -> str:
     return f"n:{history}"
 
 
-def daily_key(day: int, client: str, what: str) -> str:
-    """`client` is empty for all sessions together; `what` is tokens, cost or leases."""
-    return f"d:{day}:{what}:{client}"
+# In the keys of daily caps, `client` is empty for all sessions together.
+def daily_keys(now: float, client: str) -> tuple[str, str]:
+    """The counters of that UTC day's tokens and cost."""
+    day = int(now // 86_400)
+    return f"d:{day}:tokens:{client}", f"d:{day}:cost:{client}"
+
+
+def daily_leases_key(client: str) -> str:
+    return f"d:leases:{client}"

@@ -1,0 +1,142 @@
+"""Finds the thread that a request goes on with, even after its history was trimmed or compacted."""
+
+import copy
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from llmguard_proxy.domain import Conversation, Turn, digest
+from llmguard_proxy.guards import loops
+from llmguard_proxy.sessions.draft import Draft
+from llmguard_proxy.sessions.marks import anchor
+from llmguard_proxy.sessions.recognise import Place
+from llmguard_proxy.sessions.records import Note, Session, Thread, thread_key
+from llmguard_proxy.sessions.threads import kept_tail
+
+# A session remembers this many of its threads by id; the others are found again by content.
+RECENT_THREADS = 16
+
+# How far from a trimmed history's end the last turn that we read is looked for.
+TAIL_SEARCH_TURNS = 50
+
+# Compaction that we did not see happen still tends to announce itself.
+SUMMARY = re.compile(
+    r"^\W{0,5}(summary|摘要|总结)|compacted"
+    r"|summar\w{1,4} of .{0,30}(conversation|so far|session|context|earlier|previous)"
+    r"|(conversation|context|history|session).{0,20}(summar|compact)",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+class Found(Struct):
+    id: str
+    thread: Thread
+    unread: int = 1  # the first turn that is new to it
+    known: bool = True  # false: its history, and the notes in it, have yet to be looked up
+
+
+async def find_thread(
+    draft: Draft, session: Session, place: Place, conversation: Conversation
+) -> Found:
+    key = thread_key(session.id, place.thread)
+    await draft.load([key])
+    own = draft.get(key, Thread)
+    if conversation.previous:
+        return _kept(own, place, conversation)
+    if own and _goes_on(own, conversation.turns):
+        return Found(place.thread, own, own.turns)
+    if not conversation.compaction:
+        recent = [thread_key(session.id, id) for id in reversed(session.threads)]
+        await draft.load(recent)
+        for earlier_key in dict.fromkeys([key, *recent]):
+            earlier = draft.get(earlier_key, Thread)
+            if earlier and earlier.name == place.thread_name:
+                compacted = place.thread_name in session.compacting
+                unread = _resume_at(earlier, conversation, compacted, earlier is own)
+                if unread is not None:
+                    heir = _inherit(earlier, conversation.turns, unread)
+                    draft.put(earlier_key, earlier)
+                    return Found(place.thread, heir, unread)
+    return Found(place.thread, _new(place.thread, own, place, conversation), known=False)
+
+
+def remember(session: Session, found: Found, conversation: Conversation) -> None:
+    name = found.thread.name
+    if session.threads[-1:] != [found.id]:
+        others = [id for id in session.threads if id != found.id]
+        session.threads = [*others, found.id][-RECENT_THREADS:]
+    if conversation.compaction and name not in session.compacting:
+        session.compacting = [*session.compacting, name][-RECENT_THREADS:]
+    elif found.known and not conversation.compaction and name in session.compacting:
+        session.compacting.remove(name)
+
+
+def _goes_on(thread: Thread, turns: Sequence[Turn]) -> bool:
+    if len(turns) == thread.turns == 1:
+        # An opening that has had its answer, sent anew, is another run of the same prompt.
+        return thread.answered_at is None or thread.run.answers > 0
+    return thread.turns <= len(turns) and anchor(turns[thread.turns - 1]) == thread.tail
+
+
+def _kept(own: Thread | None, place: Place, conversation: Conversation) -> Found:
+    tail = kept_tail(conversation)
+    if own and place.reply and (own.turns == place.reply.turns or own.tail == tail):
+        return Found(place.thread, own)
+    # A branch from an older answer has its own steps. So does a message after a refusal.
+    id = digest(place.thread, tail)[:12]
+    return Found(id, _new(id, own, place, conversation))
+
+
+def _resume_at(
+    earlier: Thread, conversation: Conversation, compacted: bool, same_opening: bool
+) -> int | None:
+    """The first unread turn, if this history is what is left of that thread's."""
+    turns = conversation.turns
+    summarised = earlier.at_work and _is_summary(earlier, conversation, compacted, same_opening)
+    for index in range(len(turns) - 1, max(0, len(turns) - TAIL_SEARCH_TURNS), -1):
+        # With no call id, an equal answer is no proof of being the same one.
+        turn = turns[index]
+        if (summarised or any(call.id for call in turn.calls)) and anchor(turn) == earlier.tail:
+            return index + 1
+    if not summarised:
+        return None
+    # Some clients write the summary as an answer; it ends no run.
+    return next((index for index in range(1, len(turns)) if turns[index].calls), len(turns))
+
+
+def _is_summary(
+    earlier: Thread, conversation: Conversation, compacted: bool, same_opening: bool
+) -> bool:
+    if conversation.voice() != earlier.voice:
+        return compacted and bool(conversation.tools)
+    if compacted or (earlier.name and not same_opening):
+        return True
+    turns = conversation.turns
+    answered = turns[1].text if len(turns) > 1 and not turns[1].calls else ""
+    places = [answered] if same_opening else [answered, turns[0].said, turns[0].last_said]
+    return any(SUMMARY.search(text[:2000]) for text in places)
+
+
+def _inherit(earlier: Thread, turns: Sequence[Turn], unread: int) -> Thread:
+    heir, shift = copy.deepcopy(earlier), unread - earlier.turns
+    moved = [Note(note.turn + shift, note.anchor, note.text) for note in heir.notes]
+    heir.notes = [note for note in moved if note.turn > 0 and is_in_place(note, turns)]
+    heir.said = digest(turns[-1].said)
+    if anchor(turns[unread - 1]) != earlier.tail or unread == 1:
+        loops.record_compaction(heir.evidence)
+    earlier.at_work = False  # it has one heir
+    return heir
+
+
+def _new(id: str, own: Thread | None, place: Place, conversation: Conversation) -> Thread:
+    """A thread that will be read from its start. `own` began alike, but went another way."""
+    thread = Thread(place.thread_name or id[:6], place.thread_name, voice=conversation.voice())
+    if own:
+        thread.label, thread.calls, thread.tokens = own.label, own.calls, own.tokens
+        thread.notes = [n for n in own.notes if n.turn and is_in_place(n, conversation.turns)]
+    return thread
+
+
+def is_in_place(note: Note, turns: Sequence[Turn]) -> bool:
+    return note.turn < len(turns) and anchor(turns[note.turn]) == note.anchor

@@ -1,0 +1,94 @@
+"""Keeps a thread's record level with its history. Each turn is read once, when it first arrives."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from llmguard_proxy.config.models import Loops
+from llmguard_proxy.domain import SIGNATURE, Conversation, Turn, digest
+from llmguard_proxy.guards import loops
+from llmguard_proxy.sessions.marks import anchor
+from llmguard_proxy.sessions.records import Reply, Run, Thread
+
+Calls = Sequence[tuple[str, loops.CallPrint]]
+
+
+def catch_up(
+    thread: Thread, conversation: Conversation, unread: int, settings: Loops, now: float
+) -> None:
+    """Read the turns from `unread` on."""
+    turns = conversation.turns
+    said = digest(turns[-1].said)
+    if unread == len(turns) and said != thread.said and not conversation.compaction:
+        _hear_user(thread, turns[-1])
+    # Only a step that follows straight on our last answer has a time that we know.
+    seconds = _since_answer(thread, now) if unread == len(turns) - 1 else None
+    for index in range(unread, len(turns)):
+        take_turn(thread, turns[index], conversation.tools, settings, seconds)
+    thread.turns, thread.tail = len(turns), anchor(turns[-1])
+    if not conversation.compaction:
+        thread.said = said
+
+
+def catch_up_kept(
+    thread: Thread, conversation: Conversation, reply: Reply | None, settings: Loops, now: float
+) -> None:
+    """The provider keeps the history: the calls are in its last answer, the results here."""
+    opening, tail = conversation.turns[0], kept_tail(conversation)
+    if reply and thread.turns > reply.turns and thread.tail == tail:
+        return  # sent again
+    if reply:
+        hashed = [replace(result, call_id=digest(result.call_id)) for result in opening.results]
+        turn = Turn(results=hashed, said=opening.said)
+        _take(thread, reply.text, reply.calls, turn, settings, _since_answer(thread, now))
+    for index in range(1, len(conversation.turns)):
+        take_turn(thread, conversation.turns[index], conversation.tools, settings, None)
+    # The provider's copy of the history has the earlier notes in it.
+    thread.turns, thread.tail, thread.notes = (reply.turns if reply else 0) + 1, tail, []
+
+
+def kept_tail(conversation: Conversation) -> str:
+    last = conversation.turns[-1]
+    return digest(conversation.previous or "", last.said, *[r.call_id for r in last.results])
+
+
+def take_turn(
+    thread: Thread, turn: Turn, tools: frozenset[str] | None, settings: Loops, seconds: float | None
+) -> None:
+    calls = [(call.id, loops.print_call(call, tools)) for call in turn.calls]
+    _take(thread, "" if calls else print_answer(turn.text), calls, turn, settings, seconds)
+
+
+def print_answer(text: str) -> str:
+    """Empty for the proxy's own answer."""
+    return "" if text.lstrip().startswith(SIGNATURE) else loops.print_text(text)
+
+
+def begin_afresh(thread: Thread) -> None:
+    """After a stop or an operator's resume, only later steps count."""
+    thread.run, thread.evidence = Run(), loops.Evidence()
+
+
+def _take(
+    thread: Thread, answer: str, calls: Calls, turn: Turn, settings: Loops, seconds: float | None
+) -> None:
+    if calls:
+        loops.record_step(thread.evidence, calls, turn.results, settings, seconds)
+        thread.run.answers += 1
+    elif not answer and turn.said:
+        begin_afresh(thread)
+    elif turn.said:
+        loops.record_exchange(thread.evidence, answer, turn.said, settings, seconds)
+        thread.run = Run()
+    elif answer:  # the model goes on from its own words: a prefill, or a paused turn
+        thread.run.answers += 1
+
+
+def _hear_user(thread: Thread, turn: Turn) -> None:
+    """A refusal leaves no answer in the history, so the next message joins the same turn."""
+    if turn.said and thread.run.stopped_at is not None:
+        begin_afresh(thread)
+
+
+def _since_answer(thread: Thread, now: float) -> float | None:
+    return None if thread.answered_at is None else max(0.0, now - thread.answered_at)

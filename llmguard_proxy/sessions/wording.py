@@ -1,0 +1,38 @@
+"""What a stop says, to the agent's user and to the people who are told."""
+
+import shlex
+
+from llmguard_proxy.domain import SIGNATURE, Verdict
+
+SUBAGENT_WAY_ON = "Do not start this work again; report what stopped it."
+
+
+def stop_text(verdict: Verdict, session: str, *, subagent: bool) -> str:
+    """A subagent's stop is read by its parent's model, which must not learn how to lift a guard."""
+    way = SUBAGENT_WAY_ON if subagent else way_on(verdict, session)
+    return f"{SIGNATURE} Stopped: {verdict.finding} The task may be incomplete. {way}"
+
+
+def way_on(verdict: Verdict, session: str) -> str:
+    if verdict.setting.startswith("prices."):
+        return f"To go on, add the setting {verdict.setting} (input and output, USD per million)."
+    match verdict.reason:
+        case "loop":
+            return "To go on, send the agent a new message that says what to try instead."
+        case "step_limit":
+            return 'To go on, send the agent a new message, such as "continue".'
+        case "token_budget":
+            return f"To go on, raise {verdict.setting} or run {_resume(session, '--add-tokens N')}."
+        case "cost_budget":
+            return f"To go on, raise {verdict.setting} or run {_resume(session, '--add-cost USD')}."
+        case "call_limit":
+            return f"To go on, raise {verdict.setting} or begin a new session."
+        case "daily_budget":
+            return f"To go on, raise {verdict.setting} or wait for midnight UTC."
+        case "operator":
+            return f"To go on, an operator can run {_resume(session)}."
+
+
+def _resume(session: str, *options: str) -> str:
+    name = ["--"] * session.startswith("-") + [shlex.quote(session)]
+    return f"`{' '.join(['llmguard-proxy sessions resume', *options, *name])}`"
