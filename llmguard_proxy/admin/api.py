@@ -6,7 +6,7 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
 from llmguard_proxy.admin import views
-from llmguard_proxy.domain import Json, State, picodollars
+from llmguard_proxy.domain import PICO, Json, State, picodollars
 from llmguard_proxy.sessions.operator import Operator, Standing
 
 
@@ -46,7 +46,7 @@ async def summary(operator: Operator, request: web.Request) -> Json:
     counts = await operator.count()
     return {
         "sessions": {"active": counts.get("active", 0), "stopped": counts.get("stopped", 0)},
-        "today": {"tokens_used": tokens, "cost_usd": views.dollars(cost)},
+        "today": {"tokens_used": tokens, "cost_usd": cost / PICO},
     }
 
 

@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime
 
-from llmguard_proxy.domain import PICO, Json
+from llmguard_proxy.domain import Json
+from llmguard_proxy.reporting.text import usd_or_none
 from llmguard_proxy.sessions.operator import Standing
 from llmguard_proxy.sessions.records import Entry, Thread
 
@@ -29,10 +30,10 @@ def describe(standing: Standing) -> Json:
             "total": usage.total,
         },
         "tokens_used": session.tokens,
-        "cost_usd": dollars(standing.cost),
+        "cost_usd": usd_or_none(standing.cost),
         "limits": {
             "session_tokens": standing.token_limit,
-            "session_cost_usd": dollars(standing.cost_limit),
+            "session_cost_usd": usd_or_none(standing.cost_limit),
             "session_calls": standing.call_limit,
             "run_steps": standing.step_limit,
         },
@@ -71,7 +72,7 @@ def describe_entry(entry: Entry) -> Json:
         "retries": entry.retries,
         "estimated": entry.estimated,
         "session_tokens_used": entry.tokens,
-        "session_cost_usd": dollars(entry.cost),
+        "session_cost_usd": usd_or_none(entry.cost),
     }
 
 
@@ -90,10 +91,6 @@ def after_switch(standing: Standing) -> str:
     if standing.stop:
         return f"{said}. The session is stopped. {standing.stop.finding} {standing.way_on}"
     return f"{said}."
-
-
-def dollars(picodollars: int | None) -> float | None:
-    return None if picodollars is None else picodollars / PICO
 
 
 def _time(seconds: float) -> str:

@@ -1,0 +1,124 @@
+"""The admin API's answers for a terminal. Every cell is `Text`, so no name is read as markup."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Literal
+
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from llmguard_proxy.domain import Json, picodollars
+from llmguard_proxy.reporting.text import dollars, plain
+
+# An id is shown whole, since it is copied into the next command. No header holds a longer one.
+WHOLE = 2**17
+RECENT_ENTRIES = 20
+FIGURES = ("Tokens", "Cost", "Calls", "Step", "Run steps")
+GUARD_STYLES = {"warned": "yellow", "over-limit": "yellow", "stopped": "red"}
+
+
+def session_list(sessions: Sequence[Json]) -> Table:
+    rows = (
+        [
+            text(session["id"], "bold"),
+            _state(session),
+            Text(f"{session['tokens_used']:,}"),
+            Text(_usd(session["cost_usd"])),
+            Text(f"{session['calls']:,}"),
+            Text(_local(session["seen_at"], "%m-%d %H:%M")),
+        ]
+        for session in sessions
+    )
+    return _table(["Session", "State", "Tokens", "Cost", "Calls", "Last seen"], rows)
+
+
+def session_page(session: Json) -> Group:
+    threads = _table(["Thread", "Run steps", "Calls", "Tokens"], map(_thread, session["threads"]))
+    entries = map(_entry, session["timeline"][-RECENT_ENTRIES:])
+    timeline = _table(["Time", "Thread", "Step", "Tokens", "What happened"], entries)
+    return Group(_facts(session), "", threads, "", timeline)
+
+
+def text(said: str | None, style: str = "") -> Text:
+    return Text(plain(said or "", WHOLE), style)
+
+
+def _facts(session: Json) -> Table:
+    limits, tokens = session["limits"], session["tokens"]
+    cost_limit = limits["session_cost_usd"]
+    facts = {
+        "Session": text(session["id"], "bold"),
+        "State": _state(session),
+        "Why": text(session["finding"]),
+        "To go on": text(session["way_on"]),
+        "Tokens": Text(
+            _share(session["tokens_used"], limits["session_tokens"])
+            + " ({input:,} in, {cached_input:,} of them cached; {output:,} out)".format(**tokens)
+        ),
+        "Cost": Text(_usd(session["cost_usd"]) + (f" of {_usd(cost_limit)}" if cost_limit else "")),
+        "Calls": Text(_share(session["calls"], limits["session_calls"])),
+        "Model": text(session["model"]),
+        "Client": text(session["client"]),
+        "Profile": text(session["profile"]),
+        "Started": Text(_local(session["created_at"], "%Y-%m-%d %H:%M:%S")),
+        "Last seen": Text(_local(session["seen_at"], "%Y-%m-%d %H:%M:%S")),
+    }
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in facts.items():
+        if value:
+            grid.add_row(name, value)
+    return grid
+
+
+def _state(session: Json) -> Text:
+    reason = session["reason"]
+    state = text(f"stopped: {reason}", "red") if reason else Text("active", "green")
+    return state.append(" unlimited", "magenta") if session["unlimited"] else state
+
+
+def _thread(thread: Json) -> list[Text]:
+    figures = (Text(f"{thread[name]:,}") for name in ("run_steps", "calls", "tokens_used"))
+    return [text(thread["label"] + (" (subagent)" if thread["subagent"] else "")), *figures]
+
+
+def _entry(entry: Json) -> list[Text]:
+    happened = [
+        ", ".join(entry["tools"]),
+        entry["repeat"] and "repeat",
+        entry["retries"] and f"retries: {entry['retries']}",
+        (entry["status"] or 0) >= 400 and f"status {entry['status']}",
+        entry["guard"] in GUARD_STYLES and entry["guard"],
+        entry["text"],
+    ]
+    return [
+        Text(_local(entry["at"], "%H:%M:%S")),
+        text(entry["thread"]),
+        Text(str(entry["step"] or "")),
+        Text(f"{entry['session_tokens_used']:,}"),
+        text("; ".join(filter(None, happened)) or "answered", GUARD_STYLES.get(entry["guard"], "")),
+    ]
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[Text]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for name in columns:
+        side: Literal["left", "right"] = "right" if name in FIGURES else "left"
+        table.add_column(name, justify=side, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _share(used: int, limit: int | None) -> str:
+    return f"{used:,}" if limit is None else f"{used:,} of {limit:,}"
+
+
+def _usd(amount: float | None) -> str:
+    return "no price" if amount is None else dollars(picodollars(amount))
+
+
+def _local(time: str, pattern: str) -> str:
+    return datetime.fromisoformat(time).astimezone().strftime(pattern)

@@ -1,0 +1,146 @@
+"""`sessions`: the admin API from a terminal."""
+
+import json
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import get_args
+
+from pydantic import TypeAdapter, ValidationError
+from rich.console import Console, Group, RenderableType
+
+from llmguard_proxy.admin import tables
+from llmguard_proxy.admin.client import Client, find_proxy
+from llmguard_proxy.config import values
+from llmguard_proxy.domain import Json, State
+
+# What an action gives: its answer for scripts, and for people.
+Outcome = tuple[Json, RenderableType]
+Action = Callable[[Client, Namespace], Outcome]
+
+SWITCH = {"on": True, "off": False, "default": None}
+LARGEST_PAGE = 500
+# With no terminal to fit, a row stays on one line, for grep.
+PIPE_WIDTH = 2 * tables.WHOLE
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+
+    def add(name: str, action: Action, summary: str, *, takes_id: bool = True) -> ArgumentParser:
+        command = actions.add_parser(name, help=summary, description=summary)
+        command.set_defaults(action=action)
+        if takes_id:
+            command.add_argument("id", metavar="ID", help="the session")
+        _add_shared_flags(command)
+        return command
+
+    _add_filters(add("list", _list, "List sessions, the last seen first.", takes_id=False))
+    add("show", _show, "Show a session's spend, threads and latest steps.")
+    add("stop", _stop, "Cut a session's calls in flight, and refuse further ones.")
+    _add_budgets(add("resume", _resume, "Lift a session's stop, with more budget if need be."))
+    add("unlimited", _unlimited, "Lift a session's limits, or put them back.").add_argument(
+        "switch", choices=SWITCH, help="`default` leaves it to the caller and the settings"
+    )
+    add("console", _console, "Print a link that signs you in to the web console.", takes_id=False)
+
+
+def run(args: Namespace) -> int:
+    answer, shown = args.action(find_proxy(args.url, args.token, args.config), args)
+    console = Console()
+    if args.json:
+        print(json.dumps(answer, indent=2))
+    elif console.is_terminal:
+        console.print(shown, soft_wrap=not isinstance(shown, Group))
+    else:
+        for line in console.render_lines(
+            shown, console.options.update_width(PIPE_WIDTH), pad=False
+        ):
+            print("".join(segment.text for segment in line).rstrip())
+    return 0
+
+
+def _list(proxy: Client, args: Namespace) -> Outcome:
+    page = _gather(proxy, args)
+    shown = tables.session_list(page["sessions"]) if page["sessions"] else "No sessions found."
+    more = [f"For older sessions, add --cursor {int(page['next'])}"] if page["next"] else []
+    return page, Group(shown, *more)
+
+
+def _gather(proxy: Client, args: Namespace) -> Json:
+    """Follows the pages, since one may be short while there are more."""
+    sessions: list[Json] = []
+    query = {name: getattr(args, name) for name in ("state", "search", "client", "cursor")}
+    while True:
+        query["limit"] = min(args.limit - len(sessions), LARGEST_PAGE)
+        page = proxy.call("GET", "sessions", {k: v for k, v in query.items() if v is not None})
+        sessions += page["sessions"]
+        query["cursor"] = page["next"]
+        if page["next"] is None or len(sessions) >= args.limit:
+            return {"sessions": sessions, "next": page["next"]}
+
+
+def _show(proxy: Client, args: Namespace) -> Outcome:
+    session: Json = {}
+    for part in ("", "/threads", "/timeline"):
+        session |= proxy.call_session("GET", args.id, part)
+    return session, tables.session_page(session)
+
+
+def _stop(proxy: Client, args: Namespace) -> Outcome:
+    return _told(proxy.call_session("POST", args.id, "/stop"))
+
+
+def _resume(proxy: Client, args: Namespace) -> Outcome:
+    more = {"add_tokens": args.add_tokens, "add_cost_usd": args.add_cost_usd}
+    return _told(proxy.call_session("POST", args.id, "/resume", more))
+
+
+def _unlimited(proxy: Client, args: Namespace) -> Outcome:
+    return _told(proxy.call_session("PUT", args.id, "/unlimited", {"enabled": SWITCH[args.switch]}))
+
+
+def _console(proxy: Client, args: Namespace) -> Outcome:
+    proxy.call("GET", "summary", {})  # a link with the wrong token would help nobody
+    return {"url": proxy.console_link}, tables.text(proxy.console_link)
+
+
+def _told(answer: Json) -> Outcome:
+    return answer, tables.text(answer["message"])
+
+
+def _add_shared_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    add = parser.add_argument_group("the proxy (found by itself on its own machine)").add_argument
+    add("--url", type=_as(values.HttpUrl), help="its address, such as http://127.0.0.1:8787")
+    add("--token", type=_as(values.Text), help="its admin token; or set LLMGUARD_ADMIN__TOKEN")
+    add("--config", type=Path, metavar="F", help="its settings file")
+
+
+def _add_filters(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--state", choices=get_args(State))
+    add("--search", metavar="TEXT", help="only ids that contain this")
+    add("--client", metavar="NAME", help="only this client's")
+    add("--limit", type=_as(values.Count), default=50, metavar="N", help="at most this many (50)")
+    add("--cursor", help="go on where an earlier list ended")
+
+
+def _add_budgets(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--add-tokens", type=_as(values.Tries), default=0, metavar="N", help="raise its limit")
+    add("--add-cost-usd", type=_as(values.Amount), default=0, metavar="USD", help="raise its cap")
+
+
+def _as(kind: object) -> Callable[[str], object]:
+    """Reads a flag as a setting of that kind is read."""
+
+    def read(text: str) -> object:
+        try:
+            return TypeAdapter(kind).validate_python(text)
+        except ValidationError as error:
+            raise ArgumentTypeError(
+                error.errors()[0]["msg"].removeprefix("Value error, ")
+            ) from None
+
+    return read
