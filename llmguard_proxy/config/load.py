@@ -60,9 +60,8 @@ def build(given: Sequence[Given]) -> Settings:
     final = {each.key: each for each in given}
     for each in final.values():
         if each.unset:
-            raise UserError(
-                f"{each.source}: {_dotted(each.key)} needs ${each.unset}, which is not set."
-            )
+            why = f"needs the environment variable {each.unset}, which is not set"
+            raise UserError(f"{each.source}: {_dotted(each.key)} {why}.")
     tree: dict[str, Any] = reduce(merge, (keys.nest(key, final[key].value) for key in final), {})
     try:
         return Settings.model_validate(tree)
@@ -80,9 +79,15 @@ def _explain(fault: ErrorDetails, given: dict[Key, Given]) -> str:
         why = "has no value"
     if fault["type"] != "conflict" and _is_a_limit(key):
         why += " (null switches it off)"
-    above = (key[:length] for length in range(len(key), -1, -1))
-    source = next((given[part].source for part in above if part in given), "the settings")
-    return f"{source}: {_dotted(key)} {why}."
+    return f"{_source(key, given)}: {_dotted(key)} {why}."
+
+
+def _source(key: Key, given: dict[Key, Given]) -> str:
+    """Where the key was given; for one that is missing, where its section was."""
+    if key in given:
+        return given[key].source
+    near = (each.source for each in given.values() if each.key[: len(key) - 1] == key[:-1])
+    return next(near, "the settings")
 
 
 def _is_a_limit(key: Key) -> bool:

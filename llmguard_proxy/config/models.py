@@ -265,7 +265,7 @@ class Settings(Policy):
         """Each profile laid over the base settings; None is the base alone."""
         base = self.model_dump(include=set(Policy.model_fields))
         named = {name: merge(base, overrides) for name, overrides in self.profiles.items()}
-        return {name: Policy.model_validate(data) for name, data in {None: base, **named}.items()}
+        return {name: Policy.model_validate(data) for name, data in [(None, base), *named.items()]}
 
     @field_validator("upstreams", "profiles", mode="before")
     @classmethod
@@ -285,7 +285,7 @@ class Settings(Policy):
     @model_validator(mode="after")
     def _profiles_exist(self) -> Self:
         named = {("clients", name, "profile"): each.profile for name, each in self.clients.items()}
-        for key, profile in {("profile",): self.profile, **named}.items():
+        for key, profile in [(("profile",), self.profile), *named.items()]:
             if profile is not None and profile not in self.profiles:
                 raise _conflict(key, f"must be a name under profiles: {', '.join(self.profiles)}")
         return self

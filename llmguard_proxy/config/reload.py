@@ -30,15 +30,17 @@ async def watch(
     report: Report,
 ) -> None:
     """Runs until cancelled. With no file, it waits for one in the usual places."""
-    hangup = asyncio.Event()
+    due = asyncio.Event()
     handled = _content(file)
-    with _on_hangup(hangup.set):
+    if handled and _is_stale(current, load):  # saved again while the proxy was starting
+        due.set()
+    with _on_hangup(due.set):
         while True:
             await asyncio.sleep(POLL_SECONDS)
             file = find_file(file)
-            if _content(file) == handled and not hangup.is_set():
+            if _content(file) == handled and not due.is_set():
                 continue
-            hangup.clear()
+            due.clear()
             handled = await _rested(file)
             try:
                 if file and not (handled or b"").strip():
@@ -50,6 +52,12 @@ async def watch(
                 report(Announced(f"Kept the old settings: {error}", "error"))
             except Exception as error:
                 report(Faulted("reload", error))
+
+
+def _is_stale(current: Settings, load: Callable[[], Settings]) -> bool:
+    with suppress(UserError):
+        return load() != current
+    return True
 
 
 def _content(file: Path | None) -> bytes | None:

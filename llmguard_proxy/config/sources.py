@@ -58,8 +58,8 @@ def from_environment(file_text: str = "") -> list[Given]:
     return given
 
 
-def from_flag(dotted: str, value: object) -> list[Given]:
-    return _from_text(keys.split(dotted, value), value, "the command line")
+def from_flag(dotted: str, value: object, *, expand: bool = False) -> list[Given]:
+    return _from_text(keys.split(dotted, value), value, "the command line", expand=expand)
 
 
 def _refuse_near_miss(name: str) -> None:
@@ -69,12 +69,15 @@ def _refuse_near_miss(name: str) -> None:
         raise UserError(f"{name} is not a setting; did you mean {PREFIX}{close}?")
 
 
-def _from_text(key: Key, value: object, source: str) -> list[Given]:
+def _from_text(key: Key, value: object, source: str, *, expand: bool = False) -> list[Given]:
     if isinstance(value, str) and value.strip() in NULLS:
         value = None
+    _check_known(key, source)
     if keys.general(key) in SECTIONS and value in (None, ""):
         raise _not_a_section(key, source)
-    return list(_spread(key, value, lambda _: source))
+    if value == "" and not keys.is_list(key):  # an unset shell variable must not lift a limit
+        raise UserError(f"{source}: {'.'.join(key)} has no value.")
+    return list(_spread(key, value, lambda _: source, expand=expand))
 
 
 def _spread(
@@ -91,9 +94,8 @@ def _spread(
         value = None
     unset = _first_unset(value) if expand else ""
     value = _expand(value) if expand else value
-    yield Given(
-        key, _as_list(value, source(key)) if keys.is_list(key) else value, source(key), unset
-    )
+    value = _as_list(value, source(key)) if keys.is_list(key) else value
+    yield Given(key, value, source(key), unset)
 
 
 def _as_section(key: Key, value: Any, source: str) -> dict[Any, Any]:

@@ -12,7 +12,7 @@ _LARGEST = 2**63 - 1  # what both stores can count to
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _DOTTED_THOUSANDS = re.compile(r"\d{1,3}\.\d{3}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_REDIS_SCHEMES = ("redis", "rediss", "unix")
+_REDIS_SCHEMES = ("redis", "rediss")
 
 
 def _number(value: object) -> Decimal:

@@ -1,0 +1,154 @@
+"""Changes a value in the file, and leaves the rest as its author wrote it."""
+
+import codecs
+import io
+import os
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import SecretStr
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.scalarstring import PlainScalarString
+
+from llmguard_proxy.config import keys, show, sources
+from llmguard_proxy.config.document import hide_braces, parse, show_braces
+from llmguard_proxy.config.keys import FIELDS, Key
+from llmguard_proxy.config.load import build
+from llmguard_proxy.config.sources import Given
+from llmguard_proxy.domain import UserError
+
+
+class _AllText(VersionedResolver):
+    """Reads no scalar as a number, bool or null, so each is written back as it was spelled."""
+
+    @property
+    def versioned_resolver(self) -> dict[str, Any]:
+        return {"<": super().versioned_resolver["<"]}  # merge keys
+
+
+def set_value(file: Path, dotted: str, text: str) -> dict[Key, Any]:
+    """Gives what was set, typed. A file that is not there yet starts as the commented one."""
+    old = sources.read_text(file) if file.exists() else show.commented_defaults()
+    values = _typed(dotted, text, [*sources.from_file(old, file), *sources.from_environment(old)])
+    if not values:
+        raise UserError(f"that gives no value for any key under {dotted}.")
+    try:
+        new = _edited(old, values)
+    except YAMLError:
+        new = None
+    if new is None or _others(new, values) != _others(old, values):  # as through a YAML anchor
+        raise UserError(f"cannot change {dotted} alone in {file}; edit the file by hand.")
+    write(file, new, new_mode=0o600)  # the value may be a secret
+    return values
+
+
+def write(file: Path, text: str, new_mode: int = 0o666) -> None:
+    """Whole or not at all. A symlink stays one, and its target keeps its mode and line ends."""
+    target = file.resolve()
+    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+        raise UserError(f"cannot write {file}: it is read-only, or not an ordinary file.")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as private:
+            draft = Path(private, target.name)
+            draft.touch(new_mode)
+            _write_like(target, draft, text)
+            draft.replace(target)
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}.") from None
+
+
+def _write_like(model: Path, draft: Path, text: str) -> None:
+    old = model.read_bytes() if model.exists() else b""
+    encoding = "utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8"
+    with draft.open("w", encoding=encoding, newline="\r\n" if b"\r\n" in old else "\n") as output:
+        print(text, end="", file=output, flush=True)
+        os.fsync(output.fileno())
+    if model.exists():
+        status = model.stat()
+        with suppress(PermissionError, AttributeError):  # only root may; Windows has no chown
+            os.chown(draft, status.st_uid, status.st_gid)
+        draft.chmod(status.st_mode)
+
+
+def _typed(dotted: str, text: str, present: list[Given]) -> dict[Key, Any]:
+    """The new values, judged beside the present ones. A `${NAME}` stays as it came."""
+    judged = [*present, *sources.from_flag(dotted, text, expand=True)]
+    typed = keys.flatten(build([_stand_in(each) for each in judged]).model_dump())
+    return {
+        each.key: each.value if "${" in str(each.value) else typed[each.key]
+        for each in sources.from_flag(dotted, text)
+        if each.key in typed
+    }
+
+
+def _stand_in(given: Given) -> Given:
+    """The proxy's environment holds secrets that this shell may lack. Any sound value will do."""
+    if not given.unset:
+        return given
+    field = FIELDS[keys.general(given.key)]
+    needed = field.is_required() or given.key == ("notify", "slack", "channel")
+    sound = 0 if given.key[0] == "prices" else f"https://{given.unset}.invalid"
+    return Given(given.key, sound if needed else field.default, given.source)
+
+
+def _others(text: str, values: dict[Key, Any]) -> dict[Key, Any]:
+    flat = keys.flatten(parse(text, "the file").data or {})
+    on_the_way = {key[:length] for key in values for length in range(1, len(key) + 1)}
+    return {key: value for key, value in flat.items() if key not in on_the_way}
+
+
+def _edited(text: str, values: dict[Key, Any]) -> str:
+    yaml = _yaml_like(text)
+    root = yaml.load(hide_braces(text))
+    output = io.StringIO()
+    if root is None:  # ruamel keeps no comments of a file that has nothing else
+        root = CommentedMap()
+        output.writelines(f"{line}\n" for line in text.splitlines() if line.lstrip()[:1] in "#")
+    for key, value in values.items():
+        _put(root, key, _node(value))
+    yaml.dump(root, output)
+    return show_braces(output.getvalue())
+
+
+def _yaml_like(text: str) -> YAML:
+    yaml = YAML()
+    indented = re.search(r"^( +)[^\s#-]", text, re.MULTILINE)
+    indent = len(indented[1]) if indented else 2
+    yaml.indent(mapping=indent, sequence=indent + 2, offset=indent)
+    yaml.preserve_quotes, yaml.width = True, 2**20
+    yaml.explicit_start = text.startswith("---")
+    yaml.Resolver = _AllText
+    return yaml
+
+
+def _put(section: CommentedMap, key: Key, node: object) -> None:
+    name, *rest = key
+    if name not in section:
+        # At the top, since ruamel hangs the next section's comment on this one's last key.
+        section.insert(0, name, None)
+    if rest and not isinstance(section[name], dict):
+        section[name] = CommentedMap()
+    if rest:
+        _put(section[name], tuple(rest), node)
+    else:
+        section[name] = node
+
+
+def _node(value: object) -> object:
+    if isinstance(value, tuple | list):
+        items = CommentedSeq(map(_node, value))
+        items.fa.set_flow_style()
+        return items
+    if isinstance(value, SecretStr):
+        value = value.get_secret_value()
+    if isinstance(value, dict):
+        return CommentedMap()
+    text = str(value) if isinstance(value, str | Path) else show.spell(value)
+    return PlainScalarString(hide_braces(text))  # ruamel adds quotes where YAML needs them
