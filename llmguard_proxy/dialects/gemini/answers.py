@@ -1,0 +1,105 @@
+"""Reads generateContent answers, and the usage in those of Gemini's other paths."""
+
+import re
+from typing import ClassVar
+
+from llmguard_proxy.dialects.gemini.arrays import ArrayOrEventMeter
+from llmguard_proxy.dialects.gemini.requests import field, gather_answer, parts_of
+from llmguard_proxy.dialects.interface import Meter
+from llmguard_proxy.dialects.metering import EventMeter
+from llmguard_proxy.dialects.turns import Draft
+from llmguard_proxy.dialects.usage import count, is_count, make_usage
+from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, canonical
+from llmguard_proxy.domain import Answer, Conversation, Json, ToolCall, Usage
+
+
+def read_answer(body: Json) -> Answer:
+    draft = _read_candidate(body)
+    usage = _read_usage(_figures(body))
+    return Answer(
+        id=as_text(field(body, "responseId")),
+        model=as_text(field(body, "modelVersion")),
+        text=draft.text,
+        calls=tuple(draft.calls),
+        usage=usage,
+        output_chars=0 if usage else _output_chars(body),
+    )
+
+
+def _read_candidate(body: Json) -> Draft:
+    draft = Draft()
+    for candidate in as_dicts(body.get("candidates")):
+        if not candidate.get("index"):
+            for part in parts_of(candidate.get("content")):
+                gather_answer(draft, part)
+            break
+    return draft
+
+
+def _figures(body: Json) -> Json:
+    return as_dict(field(body, "usageMetadata"))
+
+
+def _has_counts(figures: Json) -> bool:
+    return is_count(field(figures, "promptTokenCount"))
+
+
+def _read_usage(figures: Json) -> Usage | None:
+    if not _has_counts(figures):
+        return None
+    return make_usage(
+        count(figures, "promptTokenCount", "prompt_token_count")
+        + count(figures, "toolUsePromptTokenCount", "tool_use_prompt_token_count"),
+        count(figures, "cachedContentTokenCount", "cached_content_token_count"),
+        0,
+        count(figures, "candidatesTokenCount", "candidates_token_count")
+        + count(figures, "thoughtsTokenCount", "thoughts_token_count"),
+    )
+
+
+def _output_chars(body: Json) -> int:
+    return sum(
+        len(canonical(call) if (call := field(part, "functionCall")) else as_text(part.get("text")))
+        for candidate in as_dicts(body.get("candidates"))
+        for part in parts_of(candidate.get("content"))
+    )
+
+
+def meter(conversation: Conversation | None, *, hide_usage: bool) -> Meter:
+    return ArrayOrEventMeter(EventMeter(_Reader(), conversation))
+
+
+class _Reader:
+    MARKS: ClassVar[tuple[re.Pattern[bytes], ...]] = (
+        re.compile(rb"usage(?:M|_m)etadata"),
+        re.compile(rb"function(?:C|_c)all"),
+    )
+    TEXT_MARK: ClassVar[re.Pattern[bytes] | None] = re.compile(rb'"text"\s*:\s*"[^"]')
+
+    def __init__(self) -> None:
+        self.closed = False  # no event says that it is the last
+        self._latest: Json = {}  # the last event with counts, or else the first event
+        self._calls: list[ToolCall] = []
+
+    def take(self, event: Json) -> None:
+        if _has_counts(_figures(event)) or not self._latest:
+            self._latest = event
+        self._calls += _read_candidate(event).calls
+
+    def take_text(self, event: Json) -> str:
+        self._latest = self._latest or event
+        return _read_candidate(event).text
+
+    def is_ending(self, event: Json) -> bool:
+        if event.get("error") or field(as_dict(field(event, "promptFeedback")), "blockReason"):
+            return True
+        return any(field(one, "finishReason") for one in as_dicts(event.get("candidates")))
+
+    def output_chars(self, event: Json) -> int:
+        return _output_chars(event)
+
+    def answer(self, text: str, *, whole: bool) -> Answer:
+        answer = read_answer(self._latest)
+        answer.text, answer.calls = text, tuple(self._calls)
+        answer.usage_is_final = whole or answer.usage is None
+        return answer

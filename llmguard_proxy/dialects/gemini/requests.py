@@ -1,0 +1,161 @@
+"""Reads and changes generateContent requests."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from llmguard_proxy.dialects.compaction import asks_for_summary
+from llmguard_proxy.dialects.content import join_media, print_media, print_voice, read_call
+from llmguard_proxy.dialects.interface import UnknownShape
+from llmguard_proxy.dialects.turns import Draft, Turns, bounds_by_role, column, last_in, noted_spans
+from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, canonical
+from llmguard_proxy.domain import Conversation, Json, ToolResult
+
+_MODEL_IN_PATH = re.compile(r"/(?:models|tunedModels)/([^/:?]+?)(?::|%3[Aa])")
+_CLIENT_ROLES = ("user", "function", "tool", "", None)
+_SCHEMA_FIELDS = ("responseSchema", "responseJsonSchema")
+# A response must be an object, so SDKs put a tool's own value under one of these.
+_WRAPPERS = ("output", "result", "content", "return_value", "response", "error")
+
+
+def field(holder: Json, name: str) -> Any:
+    return holder[name] if name in holder else holder.get(_snake_case(name))
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub("([A-Z])", r"_\1", name).lower()
+
+
+def _as_list(value: object) -> list[Any]:
+    """The API takes a single object wherever it takes a list of them."""
+    if isinstance(value, dict):
+        return [value]
+    return value if isinstance(value, list) else []
+
+
+def parts_of(content: object) -> list[Json]:
+    return as_dicts(_as_list(as_dict(content).get("parts")))
+
+
+def _request_of(body: Json) -> Json:
+    """A token count may wrap a whole request."""
+    return as_dict(field(body, "generateContentRequest")) or body
+
+
+def model_in(path: str) -> str:
+    found = _MODEL_IN_PATH.search(path.partition("?")[0])
+    return found[1] if found else ""
+
+
+def is_streamed(path: str) -> bool:
+    return path.partition("?")[0].endswith("streamGenerateContent")
+
+
+def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
+    request = _request_of(body)
+    if not isinstance(request.get("contents"), list | dict):
+        raise UnknownShape("`contents` is not a list")
+    contents = _as_list(request["contents"])
+    turns = Turns(contents, bounds_by_role(column(contents, "role"), "model"), gather)
+    names = _tool_names(request)
+    system = parts_of(field(request, "systemInstruction"))
+    lists_every_tool = names and all(names) and not field(request, "cachedContent")
+    return Conversation(
+        model=model_in(path),
+        turns=turns,
+        voice=lambda: print_voice((as_text(part.get("text")) for part in system), names),
+        tools=frozenset(names) if lists_every_tool else None,
+        streamed=is_streamed(path),
+        structured=_demands_structure(request),
+        compaction=asks_for_summary(turns[-1].last_said),
+    )
+
+
+def _tool_names(request: Json) -> list[str]:
+    """A built-in tool has an empty name here."""
+    names: list[str] = []
+    for tool in as_dicts(_as_list(request.get("tools"))):
+        functions = as_dicts(_as_list(field(tool, "functionDeclarations")))
+        names += [as_text(function.get("name")) for function in functions]
+        if len(tool) > bool(functions):
+            names.append("")
+    return names
+
+
+def _demands_structure(request: Json) -> bool:
+    config = as_dict(field(request, "generationConfig"))
+    calling = as_dict(field(as_dict(field(request, "toolConfig")), "functionCallingConfig"))
+    return (
+        as_text(calling.get("mode")).upper() == "ANY"
+        or field(config, "responseMimeType") not in (None, "", "text/plain")
+        or any(field(config, name) for name in _SCHEMA_FIELDS)
+    )
+
+
+def gather(draft: Draft, content: Json) -> None:
+    role = content.get("role")
+    for part in parts_of(content):
+        if role == "model":
+            gather_answer(draft, part)
+        elif role in _CLIENT_ROLES:
+            _gather_reply(draft, part)
+
+
+def gather_answer(draft: Draft, part: Json) -> None:
+    if call := as_dict(field(part, "functionCall")):
+        draft.calls.append(read_call(call.get("id"), call.get("name"), call.get("args")))
+    elif not part.get("thought"):
+        draft.text += as_text(part.get("text"))
+
+
+def _gather_reply(draft: Draft, part: Json) -> None:
+    if result := as_dict(field(part, "functionResponse")):
+        draft.results.append(_read_result(result))
+    elif field(part, "inlineData") or field(part, "fileData"):
+        draft.shown.append(print_media(part))
+    else:
+        draft.said.append(as_text(part.get("text")))
+
+
+def _read_result(result: Json) -> ToolResult:
+    value = result.get("response")
+    fields = as_dict(value)
+    # Some SDKs repeat the tool's name beside the value.
+    names = [name for name in fields if name != "name" or fields[name] != result.get("name")]
+    if len(names) == 1 and names[0] in _WRAPPERS:
+        value = fields[names[0]]
+    text = value if isinstance(value, str) else canonical(value)
+    media = join_media(map(print_media, parts_of(result)))
+    return ToolResult(as_text(result.get("id")), text, bool(fields.get("error")), media)
+
+
+def add_notes(body: Json, notes: Mapping[int, str]) -> None:
+    request = _request_of(body)
+    contents = request["contents"] = _as_list(request["contents"])
+    roles = column(contents, "role")
+    for span, note in noted_spans(bounds_by_role(roles, "model"), notes):
+        at = last_in(span, roles, _CLIENT_ROLES)
+        if at is None or not parts_of(contents[at]):
+            contents.insert(span.stop, {"role": "user", "parts": [{"text": note}]})
+        else:
+            _add_note(contents[at], note)
+
+
+def _add_note(content: Json, note: str) -> None:
+    """Beside results, a text part would read as a new turn by the user; so the note joins one."""
+    results = [as_dict(field(part, "functionResponse")) for part in parts_of(content)]
+    responses = [found["response"] for found in results if isinstance(found.get("response"), dict)]
+    if responses and "llmguard" not in responses[-1]:
+        responses[-1]["llmguard"] = note
+    else:
+        content["parts"] = [*_as_list(content["parts"]), {"text": note}]
+
+
+def ask_for_usage(body: Json) -> bool:
+    return False
+
+
+def recover(body: Json, headers: Mapping[str, str], error: bytes) -> dict[str, str] | None:
+    return None

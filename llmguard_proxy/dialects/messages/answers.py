@@ -1,0 +1,111 @@
+"""Reads Messages answers."""
+
+import re
+from typing import ClassVar
+
+from llmguard_proxy.dialects.interface import Meter
+from llmguard_proxy.dialects.messages.requests import gather
+from llmguard_proxy.dialects.metering import EventMeter
+from llmguard_proxy.dialects.turns import Draft
+from llmguard_proxy.dialects.usage import count, is_count, read_cost
+from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text
+from llmguard_proxy.domain import Answer, Conversation, Json, Usage
+
+# Billed, but left out of the top-level figures.
+_EXTRA_ITERATIONS = ("compaction", "advisor_message")
+
+
+def read_answer(body: Json) -> Answer:
+    draft = Draft()
+    gather(draft, {"role": "assistant", "content": body.get("content")})
+    figures = as_dict(body.get("usage"))
+    thinking = sum(len(as_text(block.get("thinking"))) for block in as_dicts(body.get("content")))
+    return Answer(
+        id=as_text(body.get("id")),
+        model=as_text(body.get("model")),
+        text=draft.text,
+        calls=tuple(draft.calls),
+        usage=_read_usage(figures),
+        cost=read_cost(figures),
+        output_chars=thinking + len(draft.text) + sum(len(c.arguments) for c in draft.calls),
+    )
+
+
+def _read_usage(figures: Json) -> Usage | None:
+    if not is_count(figures.get("input_tokens")):
+        return None
+    usage = _read_figures(figures)
+    for iteration in as_dicts(figures.get("iterations")):
+        if iteration.get("type") in _EXTRA_ITERATIONS:
+            usage = usage.plus(_read_figures(iteration))
+    return usage
+
+
+def _read_figures(figures: Json) -> Usage:
+    cached = count(figures, "cache_read_input_tokens")
+    written = count(figures, "cache_creation_input_tokens")
+    total_input = count(figures, "input_tokens") + cached + written
+    return Usage(total_input, cached, written, count(figures, "output_tokens"))
+
+
+def meter(conversation: Conversation | None, *, hide_usage: bool) -> Meter:
+    return EventMeter(_Reader(), conversation)
+
+
+class _Reader:
+    MARKS: ClassVar[tuple[re.Pattern[bytes], ...]] = (
+        re.compile(rb'message_(?:start|delta|stop)"'),
+        re.compile(rb'"tool_use"'),
+        re.compile(rb"json_delta"),
+    )
+    TEXT_MARK: ClassVar[re.Pattern[bytes] | None] = re.compile(rb'"text"\s*:\s*"[^"]')
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._message: Json = {}
+        self._figures: Json = {}
+        self._has_last_figures = False
+        self._calls: dict[str, tuple[Json, list[str]]] = {}  # by index: the block, its input so far
+
+    def take(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            if call := self._calls.get(str(event.get("index"))):
+                call[1].append(as_text(as_dict(event.get("delta")).get("partial_json")))
+        elif kind == "content_block_start":
+            self._calls[str(event.get("index"))] = as_dict(event.get("content_block")), []
+        elif kind == "message_start":
+            self._message = as_dict(event.get("message"))
+            self._take_figures(as_dict(self._message.get("usage")))
+        elif kind == "message_delta":
+            self._take_figures(figures := as_dict(event.get("usage")))
+            self._has_last_figures |= is_count(figures.get("output_tokens"))
+        elif kind == "message_stop":
+            self.closed = True
+
+    def _take_figures(self, figures: Json) -> None:
+        """Counts are running totals, so a missing, odd or zero one leaves the earlier standing."""
+        for name, value in figures.items():
+            is_news = count(figures, name) if name.endswith("_tokens") else value is not None
+            if is_news or name not in self._figures:
+                self._figures[name] = value
+
+    def take_text(self, event: Json) -> str:
+        return as_text(as_dict(event.get("delta") or event.get("content_block")).get("text"))
+
+    def is_ending(self, event: Json) -> bool:
+        return event.get("type") == "error" or bool(as_dict(event.get("delta")).get("stop_reason"))
+
+    def output_chars(self, event: Json) -> int:
+        delta = as_dict(event.get("delta"))
+        return len(as_text(delta.get("text") or delta.get("thinking") or delta.get("partial_json")))
+
+    def answer(self, text: str, *, whole: bool) -> Answer:
+        calls = [
+            {**block, "input": "".join(pieces) or block.get("input")}
+            for block, pieces in self._calls.values()
+        ]
+        content = [*as_dicts(self._message.get("content")), {"type": "text", "text": text}, *calls]
+        answer = read_answer({**self._message, "content": content, "usage": self._figures})
+        answer.usage_is_final = self._has_last_figures or answer.usage is None
+        return answer

@@ -1,0 +1,97 @@
+"""Writes the proxy's own Messages answers and errors, and keeps their ids from the provider."""
+
+from llmguard_proxy.dialects import sse
+from llmguard_proxy.dialects.interface import OwnAnswer
+from llmguard_proxy.dialects.messages.requests import blocks_of, content_blocks, previous_id
+from llmguard_proxy.dialects.own_ids import LOST_RESULT, gap_after, invent_id, is_own_id, read_gap
+from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, dumps
+from llmguard_proxy.domain import Json
+
+_NO_USAGE = {
+    "input_tokens": 0,
+    "cache_creation_input_tokens": 0,
+    "cache_read_input_tokens": 0,
+    "output_tokens": 0,
+}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+}
+
+
+def write_answer(body: Json, path: str, text: str) -> OwnAnswer:
+    own_id = invent_id("msg", gap_after(previous_id(body), _opening_results(body)))
+    message = {
+        "id": own_id,
+        "type": "message",
+        "role": "assistant",
+        "model": as_text(body.get("model")),
+        "content": [{"type": "text", "text": text}],
+        "stop_reason": "end_turn",
+        "stop_sequence": None,
+        "usage": _NO_USAGE,
+    }
+    if body.get("stream") is True:
+        return OwnAnswer(sse.CONTENT_TYPE, sse.write_named_events(_events(message, text)), own_id)
+    return OwnAnswer("application/json", dumps(message), own_id)
+
+
+def _events(message: Json, text: str) -> list[Json]:
+    ending = {"stop_reason": "end_turn", "stop_sequence": None}
+    return [
+        {"type": "message_start", "message": {**message, "content": [], "stop_reason": None}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": ending, "usage": _NO_USAGE},
+        {"type": "message_stop"},
+    ]
+
+
+def write_error(status: int, code: str, message: str) -> bytes:
+    kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    error = {"type": kind, "message": message, "code": code, "details": {"error_code": code}}
+    return dumps({"type": "error", "error": error})
+
+
+def _opening_results(body: Json) -> dict[str, str]:
+    """The results that answer the calls of the message that the thread goes on from."""
+    return {
+        as_text(result.get("tool_use_id")): "tool_result"
+        for message in as_dicts(body.get("messages"))[:1]
+        for result in blocks_of(message, "tool_result")
+    }
+
+
+def drop_own_ids(body: Json) -> bool:
+    diagnostics = as_dict(body.get("diagnostics"))
+    in_diagnostics = is_own_id(diagnostics.get("previous_message_id"))
+    if in_diagnostics:
+        diagnostics["previous_message_id"] = None
+    if not is_own_id(previous_id(body)):
+        return in_diagnostics
+    _bridge_gap(body)
+    return True
+
+
+def _bridge_gap(body: Json) -> None:
+    gap = read_gap(previous_id(body))
+    if not gap.previous:
+        body["thread"] = {"type": "create"}
+        return
+    body["thread"]["previous_message_id"] = gap.previous
+    resent = _opening_results(body)
+    lost = [
+        {"type": "tool_result", "tool_use_id": call_id, "content": LOST_RESULT}
+        for call_id in gap.unanswered
+        if call_id not in resent
+    ]
+    if lost and isinstance(messages := body.get("messages"), list):
+        if not messages or as_dict(messages[0]).get("role") != "user":
+            messages.insert(0, {"role": "user"})
+        messages[0]["content"] = lost + content_blocks(messages[0])

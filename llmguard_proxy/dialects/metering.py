@@ -1,0 +1,137 @@
+"""Meters a stream of events while parsing as few of them as it can.
+
+Nearly all events are a few characters of output. A dialect's reader names the marks of those
+that matter, and only they are parsed. The newest bytes are kept aside, and are read only when
+a stream ends without its closing event or its usage.
+"""
+
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import ClassVar, Protocol
+
+from llmguard_proxy.dialects import sse
+from llmguard_proxy.dialects.interface import EventTooLarge
+from llmguard_proxy.domain import OPENING_CHARS, Answer, Conversation, Json
+
+# Room for an event that carries several images.
+MAX_EVENT_BYTES = 32 * 2**20
+# About a hundred events: enough to tell how much of a stream is output.
+_RECENT_BYTES = 32 * 2**10
+
+
+class Reader(Protocol):
+    """What one dialect knows about its events."""
+
+    MARKS: ClassVar[tuple[re.Pattern[bytes], ...]]  # of events with usage, a call or the end
+    TEXT_MARK: ClassVar[re.Pattern[bytes] | None]  # of events with text, if `take` has none
+    closed: bool
+
+    def take(self, event: Json) -> None:
+        """Each event with one of MARKS, in order."""
+
+    def take_text(self, event: Json) -> str:
+        """Each event with TEXT_MARK, in order, until there is text enough."""
+
+    def is_ending(self, event: Json) -> bool: ...
+
+    def output_chars(self, event: Json) -> int: ...
+
+    def answer(self, text: str, *, whole: bool) -> Answer: ...
+
+
+class EventMeter:
+    def __init__(
+        self,
+        reader: Reader,
+        conversation: Conversation | None,
+        hide: Callable[[Json], bool] | None = None,
+    ) -> None:
+        self._reader, self._hide = reader, hide
+        self._partial = bytearray()
+        self._text: list[str] = []
+        self._chars_wanted = sys.maxsize if conversation and conversation.kept else OPENING_CHARS
+        self._recent: deque[bytes] = deque()
+        self._recent_bytes = self._all_bytes = 0
+
+    @property
+    def closed(self) -> bool:
+        return self._reader.closed
+
+    @property
+    def whole(self) -> bool:
+        return self.closed or any(map(self._reader.is_ending, self._recent_events()))
+
+    def feed(self, chunk: bytes) -> bytes:
+        aligned = not self._partial and chunk.endswith(sse.ENDINGS)
+        events = chunk if aligned and len(chunk) <= MAX_EVENT_BYTES else self._complete(chunk)
+        shown = self._read(events) if events else b""
+        # Part of an event waits for the rest only if it might have to be hidden.
+        return shown if self._hide else chunk
+
+    def flush(self) -> bytes:
+        rest = bytes(self._partial)
+        self._partial.clear()
+        shown = self._read(rest) if rest else b""
+        return shown if self._hide else b""
+
+    def answer(self) -> Answer:
+        answer = self._reader.answer("".join(self._text), whole=self.whole)
+        if answer.usage is None or not answer.usage_is_final:
+            recent = sum(map(self._reader.output_chars, self._recent_events()))
+            answer.output_chars = recent * self._all_bytes // max(self._recent_bytes, 1)
+        return answer
+
+    def _complete(self, chunk: bytes) -> bytes:
+        """The events that this chunk completes."""
+        partial = self._partial
+        searched = max(len(partial) - 2, 0)  # a blank line may straddle two chunks
+        partial += chunk
+        if len(partial) > MAX_EVENT_BYTES and sse.longest_event(partial) > MAX_EVENT_BYTES:
+            partial.clear()
+            raise EventTooLarge(f"one event of the stream is over {MAX_EVENT_BYTES >> 20} MiB")
+        end = sse.last_boundary(partial, searched, len(partial))
+        if end == searched:
+            return b""
+        events = bytes(partial[:end])
+        del partial[:end]
+        return events
+
+    def _read(self, events: bytes) -> bytes:
+        """Read whole events, and give them back without the hidden ones."""
+        self._remember(events)
+        if self._chars_wanted > 0 and self._reader.TEXT_MARK:
+            self._read_text(self._reader.TEXT_MARK, events)
+        spans: set[tuple[int, int]] = set()
+        for mark in self._reader.MARKS:
+            if found := mark.search(events):
+                spans.update(sse.spans_with(mark, events, found))
+        return self._read_marked(events, sorted(spans)) if spans else events
+
+    def _read_text(self, mark: re.Pattern[bytes], events: bytes) -> None:
+        for start, end in sse.spans_with(mark, events, mark.search(events)):
+            self._text.append(text := self._reader.take_text(sse.read_event(events[start:end])))
+            self._chars_wanted -= len(text)
+            if self._chars_wanted <= 0:
+                return
+
+    def _read_marked(self, events: bytes, spans: list[tuple[int, int]]) -> bytes:
+        shown, resume = [], 0
+        for start, end in spans:
+            self._reader.take(event := sse.read_event(events[start:end]))
+            if self._hide and self._hide(event):
+                shown.append(events[resume:start])
+                resume = end
+        return b"".join([*shown, events[resume:]])
+
+    def _remember(self, events: bytes) -> None:
+        self._recent.append(events)
+        self._all_bytes += len(events)
+        self._recent_bytes += len(events)
+        while self._recent_bytes - len(self._recent[0]) >= _RECENT_BYTES:
+            self._recent_bytes -= len(self._recent.popleft())
+
+    def _recent_events(self) -> Iterator[Json]:
+        for events in reversed(self._recent):
+            yield from sse.read_backwards(events)

@@ -1,0 +1,50 @@
+"""The ids of the proxy's own answers, which no provider knows.
+
+A client whose history is kept at the provider goes on from the id of our answer. So that id
+carries what a valid follow-up needs: the provider's last real id, and the calls whose results
+the provider never got.
+"""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from secrets import token_hex
+
+import msgspec
+
+from llmguard_proxy.domain import SIGNATURE
+
+# The proxy keeps no content, so these stand in for what a stop kept from the provider.
+LOST_RESULT = f"{SIGNATURE} The run was stopped here, and this result was not kept."
+LOST_ANSWER = f"{SIGNATURE} The run was stopped here."
+
+
+class Gap(msgspec.Struct, array_like=True):
+    """What the provider missed because of a stop."""
+
+    previous: str = ""
+    unanswered: dict[str, str] = {}  # call id: the type of item that answers it
+
+
+def invent_id(kind: str, gap: Gap | None = None) -> str:
+    carried = b""
+    if gap and gap.previous:
+        carried = b"_" + urlsafe_b64encode(msgspec.json.encode(gap)).rstrip(b"=")
+    return f"{kind}_llmguard_{token_hex(8)}{carried.decode()}"
+
+
+def is_own_id(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(("resp_llmguard_", "msg_llmguard_"))
+
+
+def gap_after(previous: str, unanswered: dict[str, str]) -> Gap:
+    """The gap that a stop leaves, together with that of any stop just before it."""
+    earlier = read_gap(previous) if is_own_id(previous) else Gap(previous)
+    # An id that is not ASCII came from no provider, and might not encode.
+    calls = {call: kind for call, kind in unanswered.items() if call.isascii()}
+    return Gap(earlier.previous if previous.isascii() else "", earlier.unanswered | calls)
+
+
+def read_gap(own_id: str) -> Gap:
+    try:
+        return msgspec.json.decode(urlsafe_b64decode(own_id.split("_", 3)[3] + "=="), type=Gap)
+    except (IndexError, ValueError, RecursionError, msgspec.DecodeError):
+        return Gap()

@@ -1,0 +1,78 @@
+"""Reads Responses answers: whole, streamed, or polled for."""
+
+import re
+from typing import ClassVar
+
+from llmguard_proxy.dialects.interface import Meter
+from llmguard_proxy.dialects.metering import EventMeter
+from llmguard_proxy.dialects.responses.items import gather
+from llmguard_proxy.dialects.responses.requests import conversation_id
+from llmguard_proxy.dialects.turns import Draft
+from llmguard_proxy.dialects.usage import read_cost, read_openai_usage
+from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text
+from llmguard_proxy.domain import Answer, Conversation, Json
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def read_answer(body: Json) -> Answer:
+    draft = Draft()
+    for item in as_dicts(body.get("output")):
+        gather(draft, item)
+    figures = as_dict(body.get("usage"))
+    pending = body.get("status") in ("queued", "in_progress")
+    return Answer(
+        id=conversation_id(body) or as_text(body.get("id")),
+        model=as_text(body.get("model")),
+        text=draft.text,
+        calls=tuple(draft.calls),
+        usage=None if pending else read_openai_usage(figures),
+        cost=None if pending else read_cost(figures),
+        output_chars=len(draft.text) + sum(len(call.arguments) for call in draft.calls),
+        pending=pending,
+    )
+
+
+def meter(conversation: Conversation | None, *, hide_usage: bool) -> Meter:
+    return EventMeter(_Reader(), conversation)
+
+
+class _Reader:
+    MARKS: ClassVar[tuple[re.Pattern[bytes], ...]] = (
+        re.compile(rb'"response"\s*:'),
+        re.compile(rb"_item\.done"),
+    )
+    # Each finished item repeats its whole text, so no delta needs parsing.
+    TEXT_MARK: ClassVar[re.Pattern[bytes] | None] = None
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._response: Json = {}
+        self._items: list[Json] = []
+
+    def take(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "response.output_item.done":
+            self._items.append(as_dict(event.get("item")))
+        elif not self.closed:
+            self._response |= as_dict(event.get("response"))
+            self.closed = kind in _LAST_EVENTS
+
+    def take_text(self, event: Json) -> str:
+        return ""
+
+    def is_ending(self, event: Json) -> bool:
+        return event.get("type") in ("error", *_LAST_EVENTS) or bool(event.get("error"))
+
+    def output_chars(self, event: Json) -> int:
+        return len(as_text(event.get("delta")))
+
+    def answer(self, text: str, *, whole: bool) -> Answer:
+        # Some servers leave the last event's output empty. Only a background job outlives its
+        # stream, so only that can be pending.
+        output = self._response.get("output") or self._items
+        runs_on = self._response.get("background") is True and not self.closed
+        status = "in_progress" if runs_on else None
+        answer = read_answer({**self._response, "output": output, "status": status})
+        answer.usage_is_final = self.closed or answer.usage is None
+        return answer

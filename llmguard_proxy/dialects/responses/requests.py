@@ -1,0 +1,112 @@
+"""Reads and changes Responses requests."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from llmguard_proxy.dialects.compaction import asks_for_summary
+from llmguard_proxy.dialects.content import demands_format, demands_tool, print_voice, texts_of
+from llmguard_proxy.dialects.interface import UnknownShape
+from llmguard_proxy.dialects.responses.items import Author, authors_of, gather, kind_of
+from llmguard_proxy.dialects.turns import (
+    Turns,
+    find_bounds,
+    last_in,
+    leading_system_texts,
+    noted_spans,
+)
+from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, parse
+from llmguard_proxy.domain import Conversation, Json
+
+
+def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
+    previous = conversation_id(body) or as_text(body.get("previous_response_id"))
+    may_be_empty = body.get("input") is None and (previous or body.get("prompt"))
+    if not isinstance(body.get("input"), str | list) and not may_be_empty:
+        raise UnknownShape("`input` is neither text nor a list")
+    items = input_items(body)
+    kinds = list(map(kind_of, items))
+    turns = Turns(items, _find_bounds(authors_of(kinds)), gather)
+    has_other_tools = previous or body.get("prompt") or "additional_tools" in kinds
+    return Conversation(
+        model=as_text(body.get("model")),
+        turns=turns,
+        voice=lambda: _print_voice(body, items),
+        tools=None if has_other_tools else _listed_tools(as_dicts(body.get("tools"))),
+        streamed=body.get("stream") is True,
+        structured=demands_format(as_dict(body.get("text")).get("format"))
+        or demands_tool(body.get("tool_choice")),
+        compaction=_declares_compaction(path, headers, kinds)
+        or asks_for_summary(turns[-1].last_said),
+        previous=previous or None,
+        kept=bool(previous) or body.get("store") is not False,
+    )
+
+
+def conversation_id(body: Json) -> str:
+    conversation = body.get("conversation")
+    return as_text(conversation) or as_text(as_dict(conversation).get("id"))
+
+
+def input_items(body: Json) -> list[Any]:
+    given = body.get("input")
+    if isinstance(given, str):
+        return [{"role": "user", "content": given}]
+    return given if isinstance(given, list) else []
+
+
+def _find_bounds(authors: list[Author | None]) -> list[int]:
+    from_model = [author == "model" for author in authors]
+    if None in authors:  # an unknown item neither starts a turn nor ends an answer
+        for at in range(1, len(authors)):
+            if authors[at] is None:
+                from_model[at] = from_model[at - 1]
+    return find_bounds(from_model)
+
+
+def _listed_tools(tools: list[Json]) -> frozenset[str] | None:
+    if all(t.get("type") in ("function", "custom") and not t.get("defer_loading") for t in tools):
+        return frozenset(as_text(tool.get("name")) for tool in tools) or None
+    return None
+
+
+def _print_voice(body: Json, items: list[Any]) -> str:
+    system = chain(texts_of(body.get("instructions")), leading_system_texts(items))
+    holders = [body, *(item for item in items[:1] if kind_of(item) == "additional_tools")]
+    return print_voice(system, chain.from_iterable(map(_tool_names, holders)))
+
+
+def _tool_names(holder: Json) -> Iterator[str]:
+    for tool in as_dicts(holder.get("tools")):
+        yield as_text(tool.get("name") or tool.get("type"))
+
+
+def _declares_compaction(path: str, headers: Mapping[str, str], kinds: list[str]) -> bool:
+    if path.partition("?")[0].rstrip("/").endswith("/responses/compact"):
+        return True
+    metadata = headers.get("x-codex-turn-metadata", "")
+    if "compaction" in metadata and as_dict(parse(metadata)).get("request_kind") == "compaction":
+        return True
+    return kinds[-1:] == ["compaction_trigger"]
+
+
+def add_notes(body: Json, notes: Mapping[int, str]) -> None:
+    """A note follows the client's last item, so it parts no reasoning from its successor."""
+    items = input_items(body)
+    authors = authors_of(list(map(kind_of, items)))
+    for span, note in noted_spans(_find_bounds(authors), notes):
+        at = last_in(span, authors, ("client",))
+        if at is None:
+            at = last_in(span, authors, ("system",))
+        content = [{"type": "input_text", "text": note}]
+        message = {"type": "message", "role": "user", "content": content}
+        items.insert(span.start if at is None else at + 1, message)
+        body["input"] = items
+
+
+def ask_for_usage(body: Json) -> bool:
+    return False
+
+
+def recover(body: Json, headers: Mapping[str, str], error: bytes) -> dict[str, str] | None:
+    return None

@@ -1,0 +1,130 @@
+"""Writes the proxy's own Responses answers, and keeps their ids from the provider."""
+
+import time
+
+from llmguard_proxy.dialects import sse
+from llmguard_proxy.dialects.chat.stops import write_error
+from llmguard_proxy.dialects.interface import OwnAnswer
+from llmguard_proxy.dialects.own_ids import (
+    LOST_ANSWER,
+    LOST_RESULT,
+    gap_after,
+    invent_id,
+    is_own_id,
+    read_gap,
+)
+from llmguard_proxy.dialects.responses.items import call_id_of, is_output, kind_of
+from llmguard_proxy.dialects.responses.requests import conversation_id, input_items
+from llmguard_proxy.dialects.wire import as_dicts, as_text, dumps
+from llmguard_proxy.domain import Json
+
+__all__ = ["drop_own_ids", "write_answer", "write_error"]
+
+_NO_USAGE = {
+    "input_tokens": 0,
+    "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+    "output_tokens": 0,
+    "output_tokens_details": {"reasoning_tokens": 0},
+    "total_tokens": 0,
+}
+# A computer call can be answered with nothing but an image. This one is a single clear pixel.
+_BLANK_SCREEN = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
+)
+_LOST_OUTPUTS: dict[str, Json] = {
+    "shell_call_output": {
+        "output": [{"stdout": "", "stderr": LOST_RESULT, "outcome": {"type": "timeout"}}]
+    },
+    "apply_patch_call_output": {"status": "failed", "output": LOST_RESULT},
+    "computer_call_output": {"output": {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}},
+    "tool_search_output": {"execution": "client", "tools": []},
+}
+
+
+def write_answer(body: Json, path: str, text: str) -> OwnAnswer:
+    part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    item = {"id": invent_id("msg"), "type": "message", "role": "assistant", "status": "completed"}
+    response = _write_response(body, {**item, "content": [part]})
+    next_previous = conversation_id(body) or response["id"]
+    if body.get("stream") is not True:
+        return OwnAnswer("application/json", dumps(response), next_previous)
+    events = ({**event, "sequence_number": n} for n, event in enumerate(_events(response)))
+    return OwnAnswer(sse.CONTENT_TYPE, sse.write_named_events(events), next_previous)
+
+
+def _write_response(body: Json, item: Json) -> Json:
+    previous, conversation = as_text(body.get("previous_response_id")), conversation_id(body)
+    return {
+        "id": invent_id("resp", gap_after(previous, _outputs(body))),
+        "object": "response",
+        "created_at": int(time.time()),
+        "status": "completed",
+        "model": as_text(body.get("model")),
+        "output": [item],
+        "error": None,
+        "incomplete_details": None,
+        "previous_response_id": previous or None,
+        "conversation": {"id": conversation} if conversation else None,
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": _NO_USAGE,
+    }
+
+
+def _events(response: Json) -> list[Json]:
+    """The whole sequence: each shorter one breaks some client."""
+    [item] = response["output"]
+    [part] = item["content"]
+    begun = {**response, "status": "in_progress", "output": [], "usage": None}
+    empty_item = {**item, "status": "in_progress", "content": []}
+    place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+    return [
+        {"type": "response.created", "response": begun},
+        {"type": "response.in_progress", "response": begun},
+        {"type": "response.output_item.added", "output_index": 0, "item": empty_item},
+        {"type": "response.content_part.added", **place, "part": {**part, "text": ""}},
+        {"type": "response.output_text.delta", **place, "delta": part["text"], "logprobs": []},
+        {"type": "response.output_text.done", **place, "text": part["text"], "logprobs": []},
+        {"type": "response.content_part.done", **place, "part": part},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": response},
+    ]
+
+
+def _outputs(body: Json) -> dict[str, str]:
+    """The outputs that answer the previous response's calls, not those of calls in this request."""
+    items = as_dicts(body.get("input"))
+    own_calls = {call_id_of(item) for item in items if not is_output(item)}
+    outputs = {call_id_of(item): kind_of(item) for item in items if is_output(item)}
+    return {call_id: kind for call_id, kind in outputs.items() if call_id not in own_calls}
+
+
+def drop_own_ids(body: Json) -> bool:
+    own_items = [item for item in as_dicts(body.get("input")) if is_own_id(item.get("id"))]
+    for item in own_items:
+        if kind_of(item) == "item_reference":
+            # A message takes its place, so the turns keep their indexes.
+            item.update(type="message", role="assistant", content=LOST_ANSWER)
+        del item["id"]
+    if not is_own_id(body.get("previous_response_id")):
+        return bool(own_items)
+    _bridge_gap(body)
+    return True
+
+
+def _bridge_gap(body: Json) -> None:
+    gap = read_gap(body["previous_response_id"])
+    if not gap.previous:
+        del body["previous_response_id"]
+        return
+    body["previous_response_id"] = gap.previous
+    resent = _outputs(body)
+    lost = [_lost_output(call, kind) for call, kind in gap.unanswered.items() if call not in resent]
+    body["input"] = lost + input_items(body)
+
+
+def _lost_output(call_id: str, kind: str) -> Json:
+    id_field = "id" if kind == "local_shell_call_output" else "call_id"
+    return {"type": kind, id_field: call_id, **_LOST_OUTPUTS.get(kind, {"output": LOST_RESULT})}

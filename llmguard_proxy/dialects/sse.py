@@ -1,0 +1,63 @@
+"""Server-sent events: finding their edges in bytes, reading them and writing them."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from llmguard_proxy.dialects.wire import as_dict, dumps, parse
+from llmguard_proxy.domain import Json
+
+CONTENT_TYPE = "text/event-stream"
+ENDINGS = (b"\n\n", b"\n\r\n")
+# What `data: [DONE]` reads as. Compare by identity.
+DONE: Json = {}
+
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+
+
+def last_boundary(data: bytes | bytearray, start: int, stop: int) -> int:
+    """Where the last whole event in this stretch ends; `start` if none does."""
+    if (found := data.rfind(b"\n\n", start, stop)) >= 0:
+        start = found + 1
+    if (crlf := data.rfind(b"\n\r\n", start, stop)) >= 0:
+        return crlf + 3
+    return start + 1 if found >= 0 else start
+
+
+def longest_event(data: bytearray) -> int:
+    return max(map(len, _BLANK_LINE.split(data)))
+
+
+def spans_with(
+    mark: re.Pattern[bytes], data: bytes, found: re.Match[bytes] | None
+) -> Iterator[tuple[int, int]]:
+    """The start and end of each event that holds the mark, from its first match on."""
+    end = 0
+    while found:
+        start = last_boundary(data, end, found.start())
+        blank = _BLANK_LINE.search(data, found.start())
+        end = blank.end() if blank else len(data)
+        yield start, end
+        found = mark.search(data, end)
+
+
+def read_event(event: bytes) -> Json:
+    """The event's data; empty if that is not a JSON object."""
+    lines = [line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]
+    data = b"\n".join(lines)
+    if data.endswith((b"]", b"]\r")) and data.strip() == b"[DONE]":
+        return DONE
+    return as_dict(parse(data)) if data else {}
+
+
+def read_backwards(data: bytes) -> Iterator[Json]:
+    return map(read_event, reversed(_BLANK_LINE.split(data)))
+
+
+def write_events(events: Iterable[Json]) -> bytes:
+    return b"".join(b"data: %b\n\n" % dumps(event) for event in events)
+
+
+def write_named_events(events: Iterable[Json]) -> bytes:
+    return b"".join(
+        b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dumps(event)) for event in events
+    )

@@ -1,0 +1,111 @@
+"""A history cut into turns, each read only when it is asked for."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import compress
+from typing import Any, overload
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from llmguard_proxy.dialects.content import join_media, media_of, texts_of
+from llmguard_proxy.domain import Json, ToolCall, ToolResult, Turn
+
+
+class Draft(Struct):
+    """A turn, as a dialect gathers it from the items of a history."""
+
+    text: str = ""
+    calls: list[ToolCall] = []
+    results: list[ToolResult] = []
+    said: list[str] = []
+    shown: list[str] = []  # digests of the images and files in the user's messages
+
+    def add_user_content(self, content: object) -> None:
+        self.said += texts_of(content)
+        self.shown += media_of(content)
+
+    def finish(self) -> Turn:
+        said = [text for text in self.said if text]
+        last_said = said[-1] if said else ""
+        # Where a result cannot hold an image, agents send their screenshot as the user. Without
+        # it, steps that see different screens would look like repeats.
+        if self.shown and self.results:
+            last = self.results[-1]
+            self.results[-1] = replace(last, media=join_media([last.media, *self.shown]))
+        elif self.shown:
+            said.insert(0, f"[media {join_media(self.shown)}]")
+        return Turn(self.text, tuple(self.calls), tuple(self.results), "\n\n".join(said), last_said)
+
+
+class Turns(Sequence[Turn]):
+    def __init__(
+        self, items: list[Any], bounds: list[int], gather: Callable[[Draft, Json], None]
+    ) -> None:
+        self._items, self._bounds, self._gather = items, bounds, gather
+        self._read: dict[int, Turn] = {}
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> Turn: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Turn]: ...
+    def __getitem__(self, index: int | slice) -> Turn | list[Turn]:
+        found = range(len(self._bounds) - 1)[index]
+        if isinstance(found, range):
+            return [self[one] for one in found]
+        if found not in self._read:
+            self._read[found] = self._read_turn(found)
+        return self._read[found]
+
+    def _read_turn(self, index: int) -> Turn:
+        draft = Draft()
+        for item in self._items[self._bounds[index] : self._bounds[index + 1]]:
+            if isinstance(item, dict):
+                self._gather(draft, item)
+        return draft.finish()
+
+
+def column(items: list[Any], field: str) -> list[Any]:
+    """One field of every item. This is the only pass over a whole history."""
+    try:
+        return [item.get(field) for item in items]
+    except AttributeError:
+        return [item.get(field) if isinstance(item, dict) else None for item in items]
+
+
+def find_bounds(from_model: list[bool]) -> list[int]:
+    """Where each turn starts, and where the last one ends.
+
+    An answer that nothing follows is a prefill, which the model is about to extend. It is no
+    turn yet, so that turns never change and a note goes in before it.
+    """
+    answers = compress(range(len(from_model)), from_model)
+    bounds = [0, *[at for at in answers if at == 0 or not from_model[at - 1]]]
+    if not from_model or not from_model[-1]:
+        bounds.append(len(from_model))
+    return bounds
+
+
+def bounds_by_role(roles: list[Any], model_role: str) -> list[int]:
+    return find_bounds([role == model_role for role in roles])
+
+
+def noted_spans(bounds: list[int], notes: Mapping[int, str]) -> Iterator[tuple[range, str]]:
+    """Each note with its turn's positions; last first, so an insertion moves none still to come."""
+    for index in sorted(notes, reverse=True):
+        if 0 <= index < len(bounds) - 1:
+            yield range(bounds[index], bounds[index + 1]), notes[index]
+
+
+def last_in(span: range, values: list[Any], wanted: tuple[object, ...]) -> int | None:
+    return next((at for at in reversed(span) if values[at] in wanted), None)
+
+
+def leading_system_texts(items: list[Any]) -> Iterator[str]:
+    """The system prompt of OpenAI's APIs. Later system messages come and go."""
+    for item in items:
+        if not isinstance(item, dict) or item.get("role") not in ("system", "developer"):
+            return
+        yield from texts_of(item.get("content"))
