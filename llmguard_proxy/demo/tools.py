@@ -70,7 +70,7 @@ class _Filler(Struct):
             case "array":
                 return self._array(schema, depth + 1)
             case "integer" | "number":
-                least = max(self.number, schema.get("minimum", 0))
+                least: float = max(self.number, schema.get("minimum", 0))
                 return min(least, schema.get("maximum", least))
             case "boolean":
                 return False

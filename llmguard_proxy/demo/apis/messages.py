@@ -58,7 +58,8 @@ def _blocks(body: Json, move: Move) -> Iterator[Json]:
 
 def stream(body: Json, answer: Json) -> Iterator[bytes]:
     usage = answer["usage"]
-    begun = {**answer, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+    begun: Json = {**answer, "content": [], "stop_reason": None}
+    begun["usage"] = {**usage, "output_tokens": 1}
     yield named({"type": "message_start", "message": begun})
     yield named({"type": "ping"})
     for index, block in enumerate(answer["content"]):
@@ -72,7 +73,7 @@ def stream(body: Json, answer: Json) -> Iterator[bytes]:
 
 
 def _empty(block: Json) -> Json:
-    blanks = {"text": "", "thinking": "", "signature": "", "input": {}}
+    blanks: Json = {"text": "", "thinking": "", "signature": "", "input": {}}
     return {key: blanks.get(key, value) for key, value in block.items()}
 
 

@@ -107,7 +107,7 @@ def stream(body: Json, answer: Json) -> Iterator[bytes]:
 
 
 def _events(answer: Json) -> Iterator[Json]:
-    begun = {**answer, "status": "in_progress", "output": [], "usage": None}
+    begun: Json = {**answer, "status": "in_progress", "output": [], "usage": None}
     yield {"type": "response.created", "response": begun}
     yield {"type": "response.in_progress", "response": begun}
     for index, item in enumerate(answer["output"]):
@@ -119,7 +119,7 @@ def _events(answer: Json) -> Iterator[Json]:
 
 
 def _empty(item: Json) -> Json:
-    blanks = {"content": [], "arguments": "", "input": "", "status": "in_progress"}
+    blanks: Json = {"content": [], "arguments": "", "input": "", "status": "in_progress"}
     return {key: blanks.get(key, value) for key, value in item.items()}
 
 
