@@ -40,19 +40,10 @@ def channel_for(notice: Noticed, slack: Slack) -> str:
 async def send(notice: Noticed, slack: Slack, store: Store | None) -> None:
     # The SDK takes long enough to import that calls in flight would feel it.
     await asyncio.to_thread(import_module, "slack_sdk.web.async_client")
-    if slack.bot_token and notice.slack_reply_to:
-        channel, _, thread = notice.slack_reply_to.partition("/")
-        try:
-            await _post(slack, message(notice), channel=channel, thread_ts=thread)
-            return
-        except DeliveryError as error:
-            # A wrong header from an agent must not keep its stop from being heard.
-            if error.passing or not (slack.channel or slack.webhook_url):
-                raise
-    if slack.bot_token and slack.channel:
-        await _post_in_own_thread(notice, slack, store)
-    else:
+    if not slack.bot_token:
         await _post_to_webhook(slack, message(notice))
+    elif not (notice.slack_reply_to and await _post_in_named_thread(notice, slack)):
+        await _post_in_own_thread(notice, slack, store)
 
 
 def message(notice: Noticed) -> Json:
@@ -64,6 +55,18 @@ def message(notice: Noticed) -> Json:
     ]
     inert = {"mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
     return {"text": "\n".join(parts), "blocks": blocks, **inert}
+
+
+async def _post_in_named_thread(notice: Noticed, slack: Slack) -> bool:
+    """False if Slack refuses it: an agent's wrong header must not keep a stop from being heard."""
+    channel, _, thread = notice.slack_reply_to.partition("/")
+    try:
+        await _post(slack, message(notice), channel=channel, thread_ts=thread)
+    except DeliveryError as error:
+        if error.passing:
+            raise
+        return False
+    return True
 
 
 async def _post_in_own_thread(notice: Noticed, slack: Slack, store: Store | None) -> None:
@@ -116,8 +119,7 @@ def _api_refusal(response: object) -> DeliveryError:
 async def _post_to_webhook(slack: Slack, content: Json) -> None:
     from slack_sdk.webhook.async_client import AsyncWebhookClient
 
-    if not slack.webhook_url:
-        raise DeliveryError("notify.slack.channel is not set, and the session named no thread")
+    assert slack.webhook_url
     async with open_client() as http:
         url = slack.webhook_url.get_secret_value()
         client = AsyncWebhookClient(url, session=http, retry_handlers=[])
