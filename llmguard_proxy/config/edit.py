@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import SecretStr
 from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.comments import CommentedBase, CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scalarstring import PlainScalarString
@@ -22,6 +22,8 @@ from llmguard_proxy.config.keys import FIELDS, Key
 from llmguard_proxy.config.load import build
 from llmguard_proxy.config.sources import Given
 from llmguard_proxy.domain import UserError
+
+_HEADING = re.compile(r"\A((?:(?:---)? *(?:#.*)?\n)*)")
 
 
 class _AllText(VersionedResolver):
@@ -105,16 +107,15 @@ def _others(text: str, values: dict[Key, Any]) -> dict[Key, Any]:
 
 
 def _edited(text: str, values: dict[Key, Any]) -> str:
-    yaml = _yaml_like(text)
-    root = yaml.load(hide_braces(text))
-    output = io.StringIO()
-    if root is None:  # ruamel keeps no comments of a file that has nothing else
-        root = CommentedMap()
-        output.writelines(f"{line}\n" for line in text.splitlines() if line.lstrip()[:1] in "#")
+    # Set aside, since ruamel drops the comments before a `---` and of a file with nothing else.
+    heading, body = _HEADING.split(text.removesuffix("\n") + "\n" if text else "")[1:]
+    yaml = _yaml_like(body)
+    root = yaml.load(hide_braces(body)) or CommentedMap()
     for key, value in values.items():
         _put(root, key, _node(value))
+    output = io.StringIO()
     yaml.dump(root, output)
-    return show_braces(output.getvalue())
+    return heading + show_braces(output.getvalue())
 
 
 def _yaml_like(text: str) -> YAML:
@@ -123,22 +124,36 @@ def _yaml_like(text: str) -> YAML:
     indent = len(indented[1]) if indented else 2
     yaml.indent(mapping=indent, sequence=indent + 2, offset=indent)
     yaml.preserve_quotes, yaml.width = True, 2**20
-    yaml.explicit_start = text.startswith("---")
     yaml.Resolver = _AllText
     return yaml
 
 
 def _put(section: CommentedMap, key: Key, node: object) -> None:
-    name, *rest = key
+    name, rest = key[0], key[1:]
     if name not in section:
-        # At the top, since ruamel hangs the next section's comment on this one's last key.
-        section.insert(0, name, None)
-    if rest and not isinstance(section[name], dict):
-        section[name] = CommentedMap()
-    if rest:
-        _put(section[name], tuple(rest), node)
-    else:
+        # ruamel hangs the next section's comment on this one's last key, so go before that.
+        section.insert(0 if _has_comments(section) else len(section), name, None)
+    if not rest:
+        _rescue_comments(section, name)
         section[name] = node
+        return
+    if not isinstance(section[name], dict):
+        section[name] = CommentedMap()
+    _put(section[name], rest, node)
+
+
+def _has_comments(node: object) -> bool:
+    inner = node.values() if isinstance(node, CommentedMap) else ()
+    return isinstance(node, CommentedBase) and bool(node.ca.items or any(map(_has_comments, inner)))
+
+
+def _rescue_comments(section: CommentedMap, name: str) -> None:
+    """Moves those that hang on the items of a list to its key, before the list is replaced."""
+    if isinstance(old := section[name], CommentedSeq):
+        slots = section.ca.items.setdefault(name, [None] * 4)
+        for token in filter(None, (item[0] for item in old.ca.items.values())):
+            token.value = (slots[2].value if slots[2] else "") + token.value
+            slots[2] = token
 
 
 def _node(value: object) -> object:

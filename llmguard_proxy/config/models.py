@@ -55,6 +55,11 @@ def _conflict(key: tuple[str, ...], why: str) -> PydanticCustomError:
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
+    @field_validator("on_limit", "on_failure", mode="before", check_fields=False)
+    @classmethod
+    def _in_any_case(cls, choice: object) -> object:
+        return choice.strip().lower() if isinstance(choice, str) else choice
+
 
 class Listen(Section):
     host: Text = _setting("127.0.0.1", "The address to listen on. Needs a restart.")

@@ -43,9 +43,8 @@ async def watch(
             due.clear()
             handled = await _rested(file)
             try:
-                if file and not (handled or b"").strip():
-                    raise UserError(f"{file} is empty or cannot be read.")
                 loaded = load()
+                _refuse_emptied(file, handled)
                 if _content(file) == handled:  # else a new save began, and gets its own turn
                     current = _adopt(loaded, current, apply, report)
             except UserError as error:
@@ -58,6 +57,12 @@ def _is_stale(current: Settings, load: Callable[[], Settings]) -> bool:
     with suppress(UserError):
         return load() != current
     return True
+
+
+def _refuse_emptied(file: Path | None, content: bytes | None) -> None:
+    """It is far more often a save that stalled than a wish for all the defaults."""
+    if file and all(line.lstrip()[:1] in b"#" for line in (content or b"").splitlines()):
+        raise UserError(f"{file} is empty; to return to the defaults, use `config init --force`.")
 
 
 def _content(file: Path | None) -> bytes | None:

@@ -27,7 +27,8 @@ class Given(Struct):
 
 def read_text(file: Path) -> str:
     try:
-        return file.read_text(encoding="utf-8-sig")
+        # Text that is pasted from a web page comes with no-break spaces.
+        return file.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}.") from None
     except UnicodeDecodeError:
