@@ -75,6 +75,8 @@ def _set(args: argparse.Namespace) -> None:
     from llmguard_proxy.config.load import find_file
     from llmguard_proxy.config.reload import NEEDS_RESTART
 
+    if args.config and not args.config.exists():
+        raise UserError(f"there is no {args.config}; `config init --config F` makes one.")
     file = find_file(args.config) or places.user_file()
     values = edit.set_value(file, args.key, args.value)
     environment = sources.from_environment(sources.read_text(file))

@@ -14,11 +14,12 @@ from llmguard_proxy.config.keys import Key
 from llmguard_proxy.domain import UserError
 
 NULLS = ("null", "Null", "NULL", "~", "None")
+REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}\n]*))?\}")  # ${NAME} or ${NAME:-fallback}
 
 # YAML would take the braces of ${NAME} for its own inside { } and [ ], so while it reads they
-# are swapped for two characters from Unicode's private area.
-_REFERENCE = re.compile(r"\$\{(\w+(?::-[^{}\n]*)?)\}")
-_SHOW_BRACES = str.maketrans("\ue000\ue001", "{}")
+# are swapped for characters from Unicode's private area.
+_HIDE = str.maketrans("{},", "\ue000\ue001\ue002")
+_SHOW = {hidden: shown for shown, hidden in _HIDE.items()}
 _QUOTED_INPUT = re.compile(r" '[^'<]{3,}'")  # may be a secret that starts with * or &
 
 
@@ -38,16 +39,20 @@ def parse(text: str, source: str) -> Document:
         raise UserError(f"{place}: {_explain(error)}.") from None
     except yaml.YAMLError:
         raise UserError(f"{source}: there is a control character; save it as UTF-8.") from None
+    except (ValueError, OverflowError):  # from PyYAML, for an escape such as "\U99999999"
+        raise UserError(
+            f"{source}: a \\ inside double quotes is wrong; use single quotes."
+        ) from None
     except RecursionError:
         raise UserError(f"{source}: a section contains itself, or is nested too deep.") from None
 
 
 def hide_braces(text: str) -> str:
-    return _REFERENCE.sub("$\ue000\\1\ue001", text)
+    return REFERENCE.sub(lambda found: found[0].translate(_HIDE), text)
 
 
 def show_braces(text: str) -> str:
-    return text.translate(_SHOW_BRACES)
+    return text.translate(_SHOW)
 
 
 def _data(node: yaml.Node, key: Key, lines: dict[Key, int]) -> Any:

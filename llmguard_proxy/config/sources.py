@@ -10,12 +10,11 @@ from typing import Any
 from msgspec import Struct
 
 from llmguard_proxy.config import keys
-from llmguard_proxy.config.document import NULLS, parse
+from llmguard_proxy.config.document import NULLS, REFERENCE, parse
 from llmguard_proxy.config.keys import FIELDS, NAME, SECTIONS, Key
 from llmguard_proxy.domain import UserError
 
 PREFIX = "LLMGUARD_"
-_REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}\n]*))?\}")
 
 
 class Given(Struct):
@@ -46,7 +45,7 @@ def from_file(text: str, file: Path) -> list[Given]:
 
 def from_environment(file_text: str = "") -> list[Given]:
     """An empty variable counts as unset, as container tools pass on those that are."""
-    referred_to = {name for name, _ in _REFERENCE.findall(file_text)}
+    referred_to = {name for name, _ in REFERENCE.findall(file_text)}
     given = []
     for name, text in sorted(os.environ.items()):
         if not name.startswith(PREFIX) or not text.strip():
@@ -121,7 +120,7 @@ def _expand(value: Any) -> Any:
         return [_expand(item) for item in value]
     if not isinstance(value, str) or "${" not in value:
         return value
-    text = _REFERENCE.sub(lambda found: _look_up(found) or "", value)
+    text = REFERENCE.sub(lambda found: _look_up(found) or "", value)
     return None if text in NULLS else text
 
 
@@ -131,7 +130,7 @@ def _look_up(reference: re.Match[str]) -> str | None:
 
 
 def _first_unset(value: object) -> str:
-    references = _REFERENCE.finditer(str(value))
+    references = REFERENCE.finditer(str(value))
     return next((found[1] for found in references if _look_up(found) is None), "")
 
 

@@ -147,6 +147,11 @@ def test_set_leaves_the_file_alone_when_it_refuses(config, key, value, said):
     assert FILE.read_text() == saved
 
 
+def test_set_makes_no_file_from_a_mistyped_name(config):
+    assert "no confg.yaml" in config("set", "--config", "confg.yaml", "profile", "strict", code=2)
+    assert not Path("confg.yaml").exists()
+
+
 def test_set_can_mend_a_bad_value(config):
     FILE.write_text("on_limit: stop\n")
     config("set", "on_limit", "reject")

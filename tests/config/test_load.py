@@ -132,6 +132,7 @@ def test_an_empty_file_gives_the_defaults(saved):
         ("limits:\n  run_steps:\n", "limits.run_steps has no value (null switches it off)"),
         ("limits:\n  run_steps:5\n", "limits is a section"),
         ("limits: {run_steps: 5\nloops: {}", "not valid YAML"),
+        (r'store: {url: "C:\U99999999"}', "use single quotes"),
         ("- limits", "must be lines of `key: value`"),
         ("limits: &a {<<: *a}", "contains itself"),
         ("limits: {}".encode("utf-16"), "save it as UTF-8"),
@@ -189,6 +190,7 @@ def test_a_variable_stays_one_value_whatever_it_holds(monkeypatch):
     settings = read("admin: {token: x-${TOKEN}}\nlisten:\n  port: ${NOT_SET:-9}")
     assert settings.admin.token.get_secret_value() == "x-a: b, #c} ${HOME}"
     assert settings.listen.port == 9
+    assert read("notify: {at: ${NOT_SET:-0.5,1}}").notify.at == (0.5, 1)
 
 
 def test_an_empty_variable_does_not_lift_a_limit(monkeypatch):
