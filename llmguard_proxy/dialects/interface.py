@@ -66,7 +66,7 @@ class Dialect(Protocol):
     def recover(
         self, body: Json, headers: Mapping[str, str], error: bytes
     ) -> dict[str, str] | None:
-        """If this 400 blames a lost note, change `body` for one more try and give headers to set."""
+        """If this 400 blames a lost note, change `body` for one more try; give headers to set."""
 
     def read_answer(self, body: Json) -> Answer: ...
 

@@ -12,6 +12,7 @@ ENDINGS = (b"\n\n", b"\n\r\n")
 DONE: Json = {}
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
+_DATA_LINE = re.compile(rb"\ndata: ?(.*)")
 
 
 def last_boundary(data: bytes | bytearray, start: int, stop: int) -> int:
@@ -42,9 +43,8 @@ def spans_with(
 
 def read_event(event: bytes) -> Json:
     """The event's data; empty if that is not a JSON object."""
-    lines = [line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]
-    data = b"\n".join(lines)
-    if data.endswith((b"]", b"]\r")) and data.strip() == b"[DONE]":
+    data = b"\n".join(_DATA_LINE.findall(b"\n" + event))
+    if data.startswith(b"[DONE]"):
         return DONE
     return as_dict(parse(data)) if data else {}
 

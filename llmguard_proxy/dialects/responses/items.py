@@ -1,10 +1,10 @@
 """The items of a Responses history: who wrote each, and what it adds to a turn."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from llmguard_proxy.dialects.content import print_media, read_call, read_result, texts_of
 from llmguard_proxy.dialects.own_ids import LOST_ANSWER, is_own_id
-from llmguard_proxy.dialects.turns import Draft
+from llmguard_proxy.dialects.turns import Draft, column
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, canonical
 from llmguard_proxy.domain import Json, ToolCall, ToolResult
 
@@ -34,6 +34,11 @@ _AUTHORS: dict[str, Author] = {
     **dict.fromkeys((*_OUTPUTS, "mcp_approval_response", "user"), "client"),
     **dict.fromkeys(("system", "developer"), "system"),
 }
+# Most of a long history, and known by their type alone.
+_COMMON_TYPES = (
+    *("function_call", "function_call_output", "reasoning"),
+    *("custom_tool_call", "custom_tool_call_output"),
+)
 _BOOKKEEPING = ("type", "id", "call_id", "status", "execution", "caller")
 
 
@@ -47,6 +52,11 @@ def kind_of(item: object) -> str:
     elif "execution" in item and item["execution"] == "server":
         return "reasoning"  # likewise work that the provider did in the middle of an answer
     return kind if isinstance(kind, str) else ""
+
+
+def kinds_of(items: list[Any]) -> list[str]:
+    pairs = zip(column(items, "type"), items, strict=True)
+    return [kind if kind in _COMMON_TYPES else kind_of(item) for kind, item in pairs]
 
 
 def authors_of(kinds: list[str]) -> list[Author | None]:

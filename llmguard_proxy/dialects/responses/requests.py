@@ -7,7 +7,7 @@ from typing import Any
 from llmguard_proxy.dialects.compaction import asks_for_summary
 from llmguard_proxy.dialects.content import demands_format, demands_tool, print_voice, texts_of
 from llmguard_proxy.dialects.interface import UnknownShape
-from llmguard_proxy.dialects.responses.items import Author, authors_of, gather, kind_of
+from llmguard_proxy.dialects.responses.items import Author, authors_of, gather, kind_of, kinds_of
 from llmguard_proxy.dialects.turns import (
     Turns,
     find_bounds,
@@ -25,7 +25,7 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
     if not isinstance(body.get("input"), str | list) and not may_be_empty:
         raise UnknownShape("`input` is neither text nor a list")
     items = input_items(body)
-    kinds = list(map(kind_of, items))
+    kinds = kinds_of(items)
     turns = Turns(items, _find_bounds(authors_of(kinds)), gather)
     has_other_tools = previous or body.get("prompt") or "additional_tools" in kinds
     return Conversation(
@@ -93,7 +93,7 @@ def _declares_compaction(path: str, headers: Mapping[str, str], kinds: list[str]
 def add_notes(body: Json, notes: Mapping[int, str]) -> None:
     """A note follows the client's last item, so it parts no reasoning from its successor."""
     items = input_items(body)
-    authors = authors_of(list(map(kind_of, items)))
+    authors = authors_of(kinds_of(items))
     for span, note in noted_spans(_find_bounds(authors), notes):
         at = last_in(span, authors, ("client",))
         if at is None:

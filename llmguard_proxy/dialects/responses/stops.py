@@ -77,7 +77,7 @@ def _events(response: Json) -> list[Json]:
     """The whole sequence: each shorter one breaks some client."""
     [item] = response["output"]
     [part] = item["content"]
-    begun = {**response, "status": "in_progress", "output": [], "usage": None}
+    begun: Json = {**response, "status": "in_progress", "output": [], "usage": None}
     empty_item = {**item, "status": "in_progress", "content": []}
     place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
     return [
