@@ -32,6 +32,9 @@ SIGNATURE = "[llmguard]"
 # six decimals is exact, and a 64-bit counter holds nine million dollars.
 PICO = 10**12
 
+# For estimates, where the provider gives no count.
+CHARS_PER_TOKEN = 4
+
 # Enough of an answer's text to tell it from another, without parsing a whole stream for it.
 OPENING_CHARS = 200
 

@@ -1,6 +1,7 @@
 """The command line. Only the chosen command's module is imported, so `--help` is quick."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from llmguard_proxy.domain import UserError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a user's text may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(args.run(args))
     except UserError as error:

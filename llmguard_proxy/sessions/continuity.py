@@ -125,6 +125,9 @@ def _inherit(earlier: Thread, turns: Sequence[Turn], unread: int) -> Thread:
     heir.said = digest(turns[-1].said)
     if anchor(turns[unread - 1]) != earlier.tail or unread == 1:
         loops.record_compaction(heir.evidence)
+    if earlier.answered_at is not None and unread == len(turns):
+        heir.run.answers += 1  # its last answer went into the summary unseen
+        heir.answered_at = None
     earlier.at_work = False  # it has one heir
     return heir
 

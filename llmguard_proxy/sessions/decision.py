@@ -11,10 +11,12 @@ from llmguard_proxy.guards import budget, loops, steps
 from llmguard_proxy.guards.budget import Amount, Share
 from llmguard_proxy.sessions.records import Session, Thread
 from llmguard_proxy.sessions.rules import Rules
+from llmguard_proxy.sessions.wording import stop_text
 
 OPERATOR_STOP = Verdict("operator", True, "An operator has stopped this session.")
 OF_A_RUN: tuple[Reason, ...] = ("loop", "step_limit")
 IN_EVERY_MODE: tuple[Reason, ...] = ("operator", "daily_budget")
+LENIENT: tuple[OnLimit, ...] = ("annotate", "observe")
 
 # A client's own retries of a refusal are over by then; what comes later is a person's doing.
 RETRIES_END_SECONDS = 60
@@ -28,6 +30,7 @@ class Facts(Struct, kw_only=True):
     today: Mapping[str, Amount]  # spent, for each of the rules' daily caps
     priced: bool = True  # the model has a known price
     thread: Thread | None = None
+    subagent: bool = False
 
     @property
     def spent(self) -> Amount:
@@ -50,9 +53,8 @@ def decide(facts: Facts, conversation: Conversation | None, now: float) -> Decis
     if facts.thread and conversation and not _frees_run(facts.thread, conversation, now):
         found += run_verdicts(facts.thread, facts.rules)
     for verdict in found:
-        mode = _mode(verdict, facts.rules)
-        if verdict.stop and (mode not in ("annotate", "observe") or verdict.reason in IN_EVERY_MODE):
-            return _stop(verdict, mode, facts, conversation, now)
+        if verdict.stop and is_enforced(verdict, facts.rules):
+            return _stop(verdict, facts, conversation, now)
     if conversation is None or conversation.compaction:  # a note would end up in the summary
         return _forward([verdict for verdict in found if verdict.stop], facts.rules, noted=False)
     return _forward(found + _nudges(facts, found), facts.rules, noted=True)
@@ -83,6 +85,10 @@ def run_verdicts(thread: Thread, rules: Rules) -> Iterator[Verdict]:
         yield verdict
 
 
+def is_enforced(verdict: Verdict, rules: Rules) -> bool:
+    return _mode(verdict, rules) not in LENIENT or verdict.reason in IN_EVERY_MODE
+
+
 def is_reached(verdict: Verdict) -> bool:
     """The step limit counts as reached from its last step on, though that call goes through."""
     return verdict.stop or (verdict.reason == "step_limit" and bool(verdict.setting))
@@ -102,17 +108,23 @@ def _mode(verdict: Verdict, rules: Rules) -> OnLimit:
 
 
 def _stop(
-    verdict: Verdict, mode: OnLimit, facts: Facts, conversation: Conversation | None, now: float
+    verdict: Verdict, facts: Facts, conversation: Conversation | None, now: float
 ) -> Decision:
-    finish = False
+    mode, finish = _mode(verdict, facts.rules), False
     if facts.thread and conversation:
         run = facts.thread.run
-        finish = _may_finish(mode, conversation, run.finished) and facts.priced
+        finish = _may_finish(mode, conversation, run.finished)
         run.finished = run.finished or finish
         run.stopped_at = run.stopped_at or now
         facts.thread.at_work = False
-    action: Literal["finish", "reject"] = "finish" if finish else "reject"
-    return Decision(action=action, guard="stopped", verdict=verdict, reached=verdict, mode=mode)
+    return Decision(
+        action="finish" if finish else "reject",
+        guard="stopped",
+        verdict=verdict,
+        reached=verdict,
+        mode=mode,
+        text=stop_text(verdict, facts.session.id, subagent=facts.subagent),
+    )
 
 
 def _may_finish(mode: OnLimit, conversation: Conversation, finished: bool) -> bool:
@@ -144,7 +156,7 @@ def _nudges(facts: Facts, found: list[Verdict]) -> list[Verdict]:
         return []
     limits = rules.policy.limits
     # A subagent keeps its own list, or it would use up the nudge that its parent should get.
-    given = thread.run.nudged if thread.subagent else facts.session.nudged
+    given = thread.run.nudged if facts.subagent else facts.session.nudged
     due = first_time(budget.shares_passed(facts.spent, rules.caps, limits.nudge_at), given)
     if "steps" not in rules.lifted:
         due += first_time(steps.shares_passed(thread.run.answers + 1, limits), thread.run.nudged)

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from llmguard_proxy.sessions.outage import Breaker
 from llmguard_proxy.sessions.records import Entry, Session, entry_key, session_key
-from llmguard_proxy.store.interface import Change, Listing, Store
+from llmguard_proxy.store.interface import Change, Listing
 
 Record = TypeVar("Record")
 
@@ -15,7 +16,7 @@ RELIST_SECONDS = 5
 
 
 class Draft:
-    def __init__(self, store: Store, keep_seconds: float) -> None:
+    def __init__(self, store: Breaker, keep_seconds: float) -> None:
         self._store = store
         self._keep_seconds = keep_seconds
         self.forget()
@@ -57,7 +58,9 @@ class Draft:
         if relist or session.seen - session.listed >= RELIST_SECONDS:
             session.listed = session.seen
             seen = round(session.seen * 1_000_000)
-            self._change.listing = Listing(session.id, "stopped" if session.stop else "active", seen)
+            self._change.listing = Listing(
+                session.id, "stopped" if session.stop else "active", seen
+            )
         self.swap(session_key(session.id), session)
 
     def add_entry(self, session: Session, entry: Entry) -> None:

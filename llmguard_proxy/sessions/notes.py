@@ -32,6 +32,11 @@ def last_note(thread: Thread, turns: Sequence[Turn]) -> str:
     return newest.text if newest and newest.turn == len(turns) - 1 else ""
 
 
+def history(turns: Sequence[Turn], scope: str) -> str:
+    *_, whole = histories(turns, scope)
+    return whole
+
+
 def filing_keys(turns: Sequence[Turn], scope: str) -> list[str]:
     """For each answered turn, where a note at its end would be filed."""
     answers = (answer_mark(turns[index]) for index in range(1, len(turns)))
@@ -39,7 +44,9 @@ def filing_keys(turns: Sequence[Turn], scope: str) -> list[str]:
     return [note_key(digest(history, answer)) for answer, history in pairs]
 
 
-async def look_up(draft: Draft, keys: Sequence[str], turns: Sequence[Turn], known: list[Note]) -> list[Note]:
+async def look_up(
+    draft: Draft, keys: Sequence[str], turns: Sequence[Turn], known: list[Note]
+) -> list[Note]:
     """The known notes, and those filed under these keys, in the order of their turns."""
     await draft.load(keys)
     by_turn = {note.turn: note for note in known}

@@ -27,6 +27,7 @@ class Stop(Struct, omit_defaults=True):
     finding: str
     at: float
     thread: str = ""
+    setting: str = ""
 
 
 class Session(Struct, omit_defaults=True):
@@ -48,8 +49,9 @@ class Session(Struct, omit_defaults=True):
     unpriced_calls: int = 0
     estimated_calls: int = 0
     retries: int = 0
-    peak_tokens: int = 0  # of its recent calls; holds are sized by these two
+    peak_input: int = 0  # of its recent calls; holds are sized by these three
     peak_output: int = 0
+    peak_cost: int = 0
     leases: dict[str, Lease] = {}  # by process
     settled: dict[str, int] = {}  # each process's last charge, so that none is written twice
 
@@ -92,7 +94,7 @@ class Thread(Struct, omit_defaults=True):
     said: str = ""  # and what the user said after it, hashed
     calls: int = 0
     tokens: int = 0
-    answered_at: float | None = None
+    answered_at: float | None = None  # None until its newest step has been answered
     at_work: bool = False  # its run is not over: the last answer called a tool
     resumes: int = 0  # the session's, when last seen
     run: Run = field(default_factory=Run)

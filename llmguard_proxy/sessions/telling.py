@@ -4,7 +4,7 @@ from llmguard_proxy.config.models import Notify
 from llmguard_proxy.domain import Verdict
 from llmguard_proxy.events import Noticed
 from llmguard_proxy.guards import budget
-from llmguard_proxy.sessions.decision import OF_A_RUN, Decision, Facts, first_time
+from llmguard_proxy.sessions.decision import LENIENT, OF_A_RUN, Decision, Facts, first_time
 from llmguard_proxy.sessions.wording import way_on
 
 APART_SECONDS = 60
@@ -16,7 +16,7 @@ def of_limit(facts: Facts, decision: Decision, now: float) -> list[Noticed]:
     if verdict is None:
         rearm(facts.session.told)
         return []
-    let_through = decision.action == "forward" and decision.mode in ("annotate", "observe")
+    let_through = decision.action == "forward" and decision.mode in LENIENT
     mark = f"{'over' if let_through else 'stop'}:{verdict.reason}"
     own = facts.thread.run.told if facts.thread and verdict.reason in OF_A_RUN else None
     told = facts.session.told if own is None else own

@@ -25,6 +25,7 @@ def catch_up(
     seconds = _since_answer(thread, now) if unread == len(turns) - 1 else None
     for index in range(unread, len(turns)):
         take_turn(thread, turns[index], conversation.tools, settings, seconds)
+        thread.answered_at = None
     thread.turns, thread.tail = len(turns), anchor(turns[-1])
     if not conversation.compaction:
         thread.said = said

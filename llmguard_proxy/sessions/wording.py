@@ -24,7 +24,7 @@ def way_on(verdict: Verdict, session: str) -> str:
         case "token_budget":
             return f"To go on, raise {verdict.setting} or run {_resume(session, '--add-tokens N')}."
         case "cost_budget":
-            return f"To go on, raise {verdict.setting} or run {_resume(session, '--add-cost USD')}."
+            return f"To go on, raise {verdict.setting} or run {_resume(session, '--add-cost-usd USD')}."
         case "call_limit":
             return f"To go on, raise {verdict.setting} or begin a new session."
         case "daily_budget":

@@ -1,0 +1,164 @@
+"""Builds the parts from the settings and joins them."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from aiohttp import web
+from yarl import URL
+
+from llmguard_proxy.admin.routes import add_admin
+from llmguard_proxy.config import places
+from llmguard_proxy.config.models import Settings
+from llmguard_proxy.domain import UserError
+from llmguard_proxy.events import Announced, Event, Faulted, Report
+from llmguard_proxy.pricing import PriceList
+from llmguard_proxy.proxy import upstream
+from llmguard_proxy.proxy.path import Proxy
+from llmguard_proxy.reporting.metrics import Metrics
+from llmguard_proxy.reporting.notices import Notices
+from llmguard_proxy.sessions.books import Books
+from llmguard_proxy.sessions.holds import Holds
+from llmguard_proxy.sessions.ledger import Ledger
+from llmguard_proxy.sessions.operator import Operator
+from llmguard_proxy.sessions.outage import Breaker
+from llmguard_proxy.sessions.upkeep import keep_up
+from llmguard_proxy.store import open_store
+from llmguard_proxy.store.interface import Store, StoreError
+
+# With the default drain this still fits inside Kubernetes' 30 seconds.
+FLUSH_SECONDS = 3
+
+
+class App:
+    def __init__(self, settings: Settings, store: Store, sinks: Sequence[Report]) -> None:
+        self.url = ""
+        self.apply(settings)
+        self.client = upstream.open_client()
+        books = Books(Breaker(store), Holds(), PriceList(), lambda: self.settings, self.report)
+        self.ledger = Ledger(books)
+        self.operator = Operator(self.ledger, store)
+        self.proxy = Proxy(self.ledger, self.client, books.settings, self.report)
+        self.metrics = Metrics(lambda: len(self.proxy.calls))
+        self.notices = Notices(lambda: self.settings.notify, store, self.report)
+        self._sinks: Sequence[Report] = (self.metrics, self.notices, *sinks)
+
+    def apply(self, settings: Settings) -> None:
+        """Calls in flight keep the settings that they began with."""
+        self._admin_token = places.admin_token(settings)
+        self.settings = settings
+
+    def report(self, event: Event) -> None:
+        for sink in self._sinks:
+            try:
+                sink(event)
+            except Exception as error:
+                if not isinstance(event, Faulted):
+                    self.report(Faulted("reporting", error))
+
+    def routes(self) -> web.Application:
+        app = web.Application()
+        app.router.add_get("/", _welcome)
+        app.router.add_get("/favicon.ico", _nothing)
+        app.router.add_get("/healthz", _healthy)
+        app.router.add_get("/readyz", self._ready)
+        app.router.add_get("/metrics", self._metrics)
+        add_admin(app, self.operator, lambda: self._admin_token)
+        app.router.add_route("*", r"/{path:[\s\S]*}", self.proxy.handle)
+        return app
+
+    async def drain(self) -> None:
+        """Fail readiness, let the calls in flight finish, and settle those that do not."""
+        self.proxy.draining = True
+        calls, seconds = self.proxy.calls, self.settings.listen.drain_seconds
+        if calls:
+            self.report(Announced(f"Waiting up to {seconds:g} s for {len(calls)} calls in flight."))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while calls:  # noqa: ASYNC110 (no event is worth a cost on every call)
+                    await asyncio.sleep(0.02)
+        for task in calls:
+            if task:
+                task.cancel()
+
+    async def close(self) -> None:
+        await self.ledger.caught_up()
+        try:
+            await self.ledger.heal()
+        except StoreError:
+            self.report(Announced("The store is still down: the outage's spend is lost.", "error"))
+        await self.notices.close(FLUSH_SECONDS)
+        await self.client.close()
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        if self.proxy.draining:
+            return web.Response(status=503, text="shutting down\n")
+        if self.ledger.books.store.fault and self.settings.store.on_failure == "reject":
+            return web.Response(status=503, text="the store is unavailable\n")
+        return web.Response(text="ready\n")
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        await self.ledger.caught_up()
+        sessions = None
+        with suppress(StoreError):
+            sessions = await self.operator.count()
+        body, content_type = self.metrics.render(sessions)
+        return web.Response(body=body, headers={"Content-Type": content_type})
+
+
+@asynccontextmanager
+async def running(settings: Settings, *sinks: Report) -> AsyncIterator[App]:
+    """The proxy, listening. Leaving drains it, settles and flushes the notices."""
+    async with AsyncExitStack() as stack:
+        store = await open_store(settings.store.url)
+        stack.push_async_callback(store.close)
+        app = App(settings, store, sinks)
+        stack.push_async_callback(app.close)
+        upkeep = asyncio.create_task(keep_up(app.ledger, store, app.report))
+        stack.callback(upkeep.cancel)
+        runner = _runner(app)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        app.url = await _listen(runner, settings.listen.host, settings.listen.port)
+        stack.push_async_callback(app.drain)
+        yield app
+
+
+def _runner(app: App) -> web.AppRunner:
+    # aiohttp logs a malformed request with its bytes, and those may hold a key.
+    silent = logging.Logger("aiohttp.server", logging.CRITICAL + 1)
+    return web.AppRunner(
+        app.routes(),
+        logger=silent,
+        access_log=None,
+        auto_decompress=False,
+        handler_cancellation=True,
+        shutdown_timeout=1,
+        max_field_size=upstream.MAX_HEADER_BYTES,
+        max_line_size=upstream.MAX_HEADER_BYTES,
+    )
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> str:
+    try:
+        await web.TCPSite(runner, host, port, backlog=2048).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise UserError(
+            f"Cannot listen on {host}:{port}: {cause} (see --host and --port)."
+        ) from None
+    return str(URL.build(scheme="http", host=host)) + f":{runner.addresses[0][1]}"
+
+
+async def _welcome(request: web.Request) -> web.Response:
+    return web.Response(text="llmguard-proxy: use this address as a base URL, or open /admin/\n")
+
+
+async def _nothing(request: web.Request) -> web.Response:
+    return web.Response(status=204)
+
+
+async def _healthy(request: web.Request) -> web.Response:
+    return web.Response(text="ok\n")

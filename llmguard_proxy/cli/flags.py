@@ -1,0 +1,54 @@
+"""What `serve` and `run` share: their flags, and the event loop."""
+
+import argparse
+import asyncio
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from llmguard_proxy.domain import Provider
+
+Result = TypeVar("Result")
+
+
+def add_serve_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", type=Path, metavar="F", help="the settings file")
+    add("--host", metavar="H", help="the address to listen on")
+    add("--port", metavar="P", help="the port to listen on; 0 picks a free one")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--upstream", metavar="URL", help="send every API to this one server")
+    where("--mock", action="store_true", help="send every API to the built-in mock provider")
+    add("--profile", metavar="NAME", help="the profile that sessions get unless they name another")
+    add("--unlimited", action=argparse.BooleanOptionalAction, help="lift the limits by default")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="change any one setting")
+
+
+def overrides(args: argparse.Namespace) -> list[tuple[str, object]]:
+    """The flags as settings, weakest first."""
+    from llmguard_proxy.config.load import parse_set
+
+    named = {
+        "listen.host": args.host,
+        "listen.port": args.port,
+        "profile": args.profile,
+        "unlimited.default": args.unlimited,
+    }
+    return [
+        *(upstream_overrides(args.upstream) if args.upstream is not None else []),
+        *map(parse_set, args.set),
+        *((key, value) for key, value in named.items() if value is not None),
+    ]
+
+
+def upstream_overrides(url: str) -> list[tuple[str, object]]:
+    return [(f"upstreams.{provider}.base_url", url) for provider in get_args(Provider)]
+
+
+def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
+
+    return uvloop.run(main)

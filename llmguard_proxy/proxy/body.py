@@ -1,0 +1,83 @@
+"""A request's body: parsed once, and encoded again only if it has to change."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from msgspec import Struct
+
+from llmguard_proxy.dialects import wire
+from llmguard_proxy.dialects.interface import UnknownShape
+from llmguard_proxy.domain import CHARS_PER_TOKEN, Conversation, Json
+from llmguard_proxy.proxy.routes import Route
+
+# Work on a body above this size is broken up, so that other calls' streams keep flowing.
+LARGE_BYTES = 4 * 2**20
+
+# Parsed, a JSON value takes some 70 bytes however short it is. A 2,000-step history has 30,000.
+MAX_VALUES = 2_000_000
+
+# An image or a file costs far fewer tokens than its base64 would as text.
+BLOB = re.compile(rb'(?:base64,|"data": ?")[A-Za-z0-9+/\\_=-]{4096,}')
+BLOB_TOKENS = 1500
+
+MAX_MODEL_CHARS = 200
+OWN_ID = b"llmguard"
+
+
+class Body(Struct):
+    raw: bytes  # as it arrived
+    plain: bytes  # decoded
+    json: Json | None = None
+    conversation: Conversation | None = None
+
+    @property
+    def model(self) -> str:
+        named = self.conversation.model if self.conversation else (self.json or {}).get("model")
+        model = named[:MAX_MODEL_CHARS] if isinstance(named, str) else ""
+        return model.encode("utf-8", "replace").decode()
+
+
+async def read(body: Body, route: Route, headers: Mapping[str, str]) -> None:
+    """Leaves `conversation` None for a body that is not a request of the route's dialect."""
+    large = len(body.plain) > LARGE_BYTES
+    if large and await _count_values(body.plain) > MAX_VALUES:
+        return
+    with suppress(UnknownShape):
+        body.json = wire.loads(body.plain)
+        if large:
+            await asyncio.sleep(0.001)
+        if route.kind != "other":
+            body.conversation = route.dialect.read(body.json, route.target, headers)
+
+
+def estimate_tokens(plain: bytes) -> int:
+    size, blobs = len(plain), 0
+    if b"base64" in plain or b'"data"' in plain:
+        for blob in BLOB.finditer(plain):
+            size, blobs = size - (blob.end() - blob.start()), blobs + 1
+    return size // CHARS_PER_TOKEN + blobs * BLOB_TOKENS
+
+
+def rewrite(
+    body: Body, route: Route, notes: Mapping[int, str], *, want_usage: bool
+) -> tuple[bytes | None, bool]:
+    """The changed body, or None if it needs no change; and whether we asked for its usage."""
+    json, dialect = body.json, route.dialect
+    if json is None or body.conversation is None:
+        return None, False
+    dropped = OWN_ID in body.plain and dialect.drop_own_ids(json)
+    if notes:
+        dialect.add_notes(json, notes)
+    asked = want_usage and route.kind == "step" and dialect.ask_for_usage(json)
+    return wire.dumps(json) if notes or asked or dropped else None, asked
+
+
+async def _count_values(plain: bytes) -> int:
+    """An upper bound."""
+    values = 0
+    for mark in (b",", b"[", b"{"):
+        values += plain.count(mark)
+        await asyncio.sleep(0.001)
+    return values

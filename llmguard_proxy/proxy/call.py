@@ -1,0 +1,69 @@
+"""What the parts of the request's path know of one call."""
+
+import time
+
+import aiohttp
+from aiohttp import web
+from msgspec import Struct, field
+
+from llmguard_proxy.config.models import Settings
+from llmguard_proxy.dialects.interface import Meter
+from llmguard_proxy.events import CallEnded, Report
+from llmguard_proxy.proxy.intake import Allowance
+from llmguard_proxy.proxy.routes import Route
+from llmguard_proxy.sessions.ticket import Ticket
+
+
+class Call(Struct):
+    request: web.Request
+    route: Route
+    settings: Settings
+    allowance: Allowance
+    report: Report
+    event: CallEnded
+    began: float = field(default_factory=time.perf_counter)
+    forwarded_at: float = 0.0
+    ticket: Ticket | None = None
+    was_read: bool = False
+    streamed: bool = False  # as the request asks
+    decoded: bytes = b""  # a compressed body's text, kept while it may be retried
+    meter: Meter | None = None
+    upstream_response: aiohttp.ClientResponse | None = None
+    response: web.StreamResponse | None = None  # once its headers have gone to the client
+
+    def hang_up_on_provider(self) -> None:
+        """A connection whose answer was read to its end has gone back to the pool by itself."""
+        if self.upstream_response:
+            self.upstream_response.close()
+
+    def ended(self) -> None:
+        self.hang_up_on_provider()
+        self.allowance.give_back()
+        event, ticket, now = self.event, self.ticket, time.perf_counter()
+        event.status = event.status or 499
+        if self.forwarded_at and event.upstream_seconds is None:
+            event.upstream_seconds = now - self.forwarded_at
+        elsewhere = (event.upstream_seconds or 0.0) + (ticket.waited if ticket else 0.0)
+        event.own_seconds = max(0.0, now - self.began - elsewhere)
+        if ticket and ticket.pricing and not ticket.pricing.done():
+            ticket.pricing.add_done_callback(lambda _: self._report())
+        else:
+            self._report()
+
+    def _report(self) -> None:
+        event, ticket = self.event, self.ticket
+        if ticket:
+            if ticket.ask.kind == "step" or ticket.caller.session or ticket.usage:
+                event.session = ticket.place.session
+            if ticket.position:
+                event.thread, event.step = ticket.position.label, ticket.position.step
+            event.client, event.retries = ticket.caller.client, ticket.retries
+            event.model = ticket.ask.model or (ticket.answer.model if ticket.answer else "")
+            event.guard, event.verdict = ticket.decision.guard, ticket.decision.verdict
+            if not (ticket.answer and ticket.answer.pending):  # the poll will bring the real ones
+                event.usage, event.estimated, event.cost = (
+                    ticket.usage,
+                    ticket.estimated,
+                    ticket.cost,
+                )
+        self.report(event)

@@ -1,0 +1,140 @@
+"""Calls the provider, again if the rules allow, until there is something to send the client."""
+
+import asyncio
+import random
+import time
+
+import aiohttp
+from msgspec import Struct
+
+from llmguard_proxy.dialects import wire
+from llmguard_proxy.dialects.interface import UnknownShape
+from llmguard_proxy.domain import Refusal
+from llmguard_proxy.events import Retried
+from llmguard_proxy.proxy import upstream
+from llmguard_proxy.proxy.call import Call
+from llmguard_proxy.proxy.retry import Failure, Rejected, delay_before_retry
+from llmguard_proxy.proxy.upstream import NoAnswer, Outgoing
+from llmguard_proxy.sessions.ticket import Ticket
+
+
+class Incoming(Struct):
+    """A provider's answer, of which the client has seen nothing yet."""
+
+    response: aiohttp.ClientResponse
+    start: bytes  # the whole body, unless it is a stream or a download
+    whole: bool
+
+
+async def forward(
+    call: Call, ticket: Ticket, client: aiohttp.ClientSession, outgoing: Outgoing
+) -> Incoming:
+    last: Incoming | None = None
+    timeouts, may_recover = 0, True
+    while True:
+        failure: Failure
+        try:
+            last = await _attempt(call, ticket, client, outgoing)
+        except NoAnswer as error:
+            failure, detail = error.cause, error.detail
+        else:
+            if last.response.status < 400 or not last.whole:
+                return last
+            failure = Rejected(last.response.status, last.response.headers, last.start)
+        ticket.billable = False
+        if may_recover and isinstance(failure, Rejected) and _recover(call, outgoing, failure):
+            may_recover = False
+        elif not await _back_off(call, ticket, failure, timeouts):
+            ticket.billable = failure == "timeout"
+            if last:
+                return last
+            raise _unreachable(call, failure, detail)
+        timeouts += failure == "timeout"
+
+
+async def _attempt(
+    call: Call, ticket: Ticket, client: aiohttp.ClientSession, outgoing: Outgoing
+) -> Incoming:
+    """A stream counts as begun at its first bytes, so one that dies before them is retried."""
+    rules = ticket.rules
+    ticket.sent = ticket.billable = True
+    response = await upstream.send(
+        client, outgoing, rules.policy.timeouts.connect, rules.idle_seconds
+    )
+    call.upstream_response = response
+    ticket.billable = response.status < 300
+    pieces = [await upstream.read_some(response)]
+    call.event.first_byte_seconds = time.perf_counter() - call.forwarded_at
+    if _is_one_document(call, response):
+        size = len(pieces[0])
+        while size <= call.allowance.max_body and not response.content.at_eof():
+            pieces.append(await upstream.read_some(response))
+            size += len(pieces[-1])
+            call.allowance.take(len(pieces[-1]))
+        return Incoming(response, b"".join(pieces), response.content.at_eof())
+    return Incoming(response, pieces[0], whole=False)
+
+
+def _is_one_document(call: Call, response: aiohttp.ClientResponse) -> bool:
+    if response.status >= 300:
+        return True
+    content_type = response.headers.get("Content-Type", "")
+    if "event-stream" in content_type or call.route.kind == "free":
+        return False
+    if call.streamed:  # Gemini can stream a JSON array; anyone else has ignored the wish
+        return "json" in content_type and call.route.dialect.NAME != "gemini"
+    return call.route.kind == "step" or "application/json" in content_type
+
+
+def _recover(call: Call, outgoing: Outgoing, error: Rejected) -> bool:
+    """The provider may refuse signed thinking because a note before it has been lost."""
+    if error.status != 400 or call.route.kind not in ("step", "count"):
+        return False
+    plain = outgoing.body if "Content-Encoding" not in outgoing.headers else call.decoded
+    try:
+        body = wire.loads(plain) if call.was_read else {}
+    except UnknownShape:
+        return False
+    headers = call.route.dialect.recover(body, outgoing.headers, error.body) if body else None
+    if headers is None:
+        return False
+    outgoing.headers.update(headers)
+    outgoing.headers.popall("Content-Encoding", None)
+    outgoing.body = wire.dumps(body)
+    return True
+
+
+async def _back_off(call: Call, ticket: Ticket, failure: Failure, timeouts: int) -> bool:
+    rules = ticket.rules
+    delay = delay_before_retry(
+        failure,
+        retries=ticket.retries,
+        timeouts=timeouts,
+        max_retries=rules.max_retries,
+        settings=rules.policy.retry,
+        now=time.time(),
+        dice=random.random(),
+    )
+    if delay is None:
+        return False
+    cause = str(failure.status) if isinstance(failure, Rejected) else failure
+    call.report(
+        Retried(
+            session=ticket.place.session,
+            upstream=call.route.upstream,
+            attempt=ticket.retries + 1,
+            of=rules.max_retries,
+            cause=cause.removeprefix("connect_"),
+            delay=delay,
+        )
+    )
+    await asyncio.sleep(delay)
+    ticket.retries += 1
+    return True
+
+
+def _unreachable(call: Call, failure: Failure, detail: str) -> Refusal:
+    message = f"No answer from the upstream {call.route.upstream!r}: {detail}."
+    if failure == "connection":
+        return Refusal(502, "upstream_unreachable", message)
+    return Refusal(504, "upstream_timeout", message)

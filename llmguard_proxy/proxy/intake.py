@@ -1,0 +1,109 @@
+"""Takes a request's body in, within the limits on size, time and memory."""
+
+import asyncio
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Iterator
+
+from aiohttp import web
+
+from llmguard_proxy.config.models import Listen
+from llmguard_proxy.domain import Refusal
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MB = 2**20
+
+
+class Memory:
+    """The bytes of all bodies that the process holds."""
+
+    def __init__(self) -> None:
+        self.used = 0
+
+
+class Allowance:
+    """One call's part of them."""
+
+    def __init__(self, memory: Memory, listen: Listen) -> None:
+        self._memory, self._listen = memory, listen
+        self._taken = 0
+        self.max_body = int(listen.max_body_mb * MB)
+
+    def take(self, size: int) -> None:
+        """A call on its own is never refused for this, whatever the two limits are."""
+        used = self._memory.used
+        if used > self._taken and used + size > self._listen.max_buffered_mb * MB:
+            message = "The proxy holds as many bodies as listen.max_buffered_mb allows; try again."
+            raise Refusal(503, "overloaded", message)
+        self._taken += size
+        self._memory.used += size
+
+    def check(self, size: int) -> None:
+        if size > self.max_body:
+            message = (
+                f"The body is larger than listen.max_body_mb ({self._listen.max_body_mb:g} MB)."
+            )
+            raise Refusal(413, "body_too_large", message)
+
+    def give_back(self) -> None:
+        self._memory.used -= self._taken
+        self._taken = 0
+
+
+async def receive(request: web.Request, allowance: Allowance, seconds: float | None) -> bytes:
+    allowance.check(request.content_length or 0)
+    if request.content.is_eof():  # all here already, as most are: no timer is needed
+        return await _drain(request, allowance)
+    try:
+        async with asyncio.timeout(seconds):
+            return await _drain(request, allowance)
+    except TimeoutError:
+        message = f"The body did not arrive within listen.body_seconds ({seconds:g} s)."
+        raise Refusal(408, "body_too_slow", message) from None
+
+
+async def decode(raw: bytes, encoding: str, allowance: Allowance) -> bytes | None:
+    """None if the encoding is unknown or the data is not in it."""
+    pieces, size = [], 0
+    try:
+        for piece in _decoded(raw, encoding.strip().lower()):
+            size += len(piece)
+            allowance.check(size)
+            allowance.take(len(piece))
+            pieces.append(piece)
+            await asyncio.sleep(0)
+    except (LookupError, OSError, EOFError, zlib.error, zstd.ZstdError):
+        return None
+    return b"".join(pieces)
+
+
+async def _drain(request: web.Request, allowance: Allowance) -> bytes:
+    pieces, size = [], 0
+    while piece := await request.content.readany():
+        size += len(piece)
+        allowance.check(size)
+        allowance.take(len(piece))
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _decoded(raw: bytes, encoding: str) -> Iterator[bytes]:
+    """A megabyte at a time, so that a bomb is found out before it has filled the memory."""
+    if encoding == "identity":
+        yield raw
+    elif encoding == "deflate":
+        inflater = zlib.decompressobj()
+        while piece := inflater.decompress(raw, MB):
+            raw = inflater.unconsumed_tail
+            yield piece
+    else:
+        reader = {"gzip": gzip, "x-gzip": gzip, "zstd": zstd}[encoding]
+        with reader.open(io.BytesIO(raw)) as stream:
+            while piece := stream.read(MB):
+                yield piece

@@ -1,0 +1,88 @@
+"""Whether to try a call again, and when. No I/O: the clock and the dice are passed in."""
+
+import math
+import re
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from llmguard_proxy.config.models import Retry
+
+# These come as 429, but waiting does not help.
+EXHAUSTED = re.compile(
+    rb'"(insufficient_quota|credit_balance_exhausted|usage_limit_reached|usage_not_included'
+    rb"|(organization|project)_(spend|usage)_limit_exceeded|enforced_spend_limit_reached"
+    rb'|\w+PerDay[\w-]*)"'
+)
+
+JITTER = 0.25
+
+
+class Rejected(Struct, frozen=True):
+    """The provider answered with an error."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+# "timeout" is silence after the request went out, so it may have been billed.
+Unanswered = Literal["connection", "connect_timeout", "timeout"]
+Failure = Rejected | Unanswered
+
+
+def delay_before_retry(
+    failure: Failure,
+    *,
+    retries: int,
+    timeouts: int,
+    max_retries: int | None,
+    settings: Retry,
+    now: float,
+    dice: float,
+) -> float | None:
+    """None to give up. `timeouts` counts the earlier ones; `dice` is between 0 and 1."""
+    if max_retries is not None and retries >= max_retries:
+        return None
+    if failure == "timeout" and timeouts:
+        return None
+    backoff = min(settings.base_delay * 2.0 ** min(retries, 64), settings.max_delay)
+    backoff *= 1 - JITTER * dice
+    if not isinstance(failure, Rejected):
+        return backoff
+    if not is_passing(failure):
+        return None
+    asked = retry_after(failure.headers, now)
+    if not asked:  # a provider that says 0 must not make an unlimited session spin
+        return backoff
+    return asked if asked <= settings.max_delay else None
+
+
+def is_passing(error: Rejected) -> bool:
+    if error.headers.get("x-should-retry", "").lower() == "false":
+        return False
+    if error.status == 429:
+        return not EXHAUSTED.search(error.body)
+    return error.status in (408, 409) or error.status >= 500
+
+
+def retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    if (milliseconds := _number(headers.get("retry-after-ms"))) is not None:
+        return milliseconds / 1000
+    value = headers.get("Retry-After", "")
+    if (seconds := _number(value)) is not None:
+        return seconds
+    try:
+        return max(0.0, parsedate_to_datetime(value).timestamp() - now)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _number(text: str | None) -> float | None:
+    try:
+        number = float(text or "")
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and number >= 0 else None

@@ -1,0 +1,258 @@
+"""Settling a call: its charge replaces its hold, exactly once, however late the store takes it."""
+
+import time
+from collections.abc import Iterable
+from itertools import count
+
+from msgspec import Struct
+
+from llmguard_proxy.domain import Answer, Usage, digest
+from llmguard_proxy.events import Announced, Faulted, Noticed
+from llmguard_proxy.guards import loops
+from llmguard_proxy.guards.budget import Amount
+from llmguard_proxy.sessions import notes, telling, threads
+from llmguard_proxy.sessions.admission import entry_for, turn_key
+from llmguard_proxy.sessions.books import Books, daily_leases
+from llmguard_proxy.sessions.decision import Facts
+from llmguard_proxy.sessions.draft import Draft
+from llmguard_proxy.sessions.holds import NOTHING
+from llmguard_proxy.sessions.marks import answer_mark
+from llmguard_proxy.sessions.records import (
+    Claim,
+    Reply,
+    Session,
+    Thread,
+    daily_keys,
+    reply_key,
+    session_key,
+    thread_key,
+)
+from llmguard_proxy.sessions.rules import rules_for
+from llmguard_proxy.sessions.ticket import Ticket
+from llmguard_proxy.store.interface import StoreError
+
+# Charges that wait for the store to come back, at about 2 kB each.
+MAX_OWED = 50_000
+CHARGES_PER_COMMIT = 100
+
+# A session remembers the last charge of this many processes.
+MAX_PROCESSES = 32
+
+# A hold is sized by the session's largest recent call, which fades by this much with each new one.
+PEAK_FADE = 0.9
+
+MAX_TOOLS_SHOWN = 20
+MAX_NAME_CHARS = 100
+
+
+class Charge(Struct):
+    number: int
+    ticket: Ticket
+    at: float
+    cost: int | None
+    late_price: bool = False  # only the cost of a call that is already in the ledger
+
+
+class Settlements:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._numbers = count(1)
+        self.owed: dict[str, list[Charge]] = {}  # by session, oldest first
+        self.size = 0
+
+    def owe(self, ticket: Ticket, *, late_price: bool = False) -> None:
+        """From here on the charge is safe from a cancelled call and from a failing store."""
+        charge = Charge(next(self._numbers), ticket, time.time(), ticket.cost, late_price)
+        if self.size >= MAX_OWED:
+            self._release(charge)
+            self._books.report(
+                Announced("The store is still down: a call's spend is lost.", "error")
+            )
+            return
+        self.owed.setdefault(ticket.place.session, []).append(charge)
+        self.size += 1
+
+    async def pay(self, session_id: str, draft: Draft) -> None:
+        """Write what the session owes. `draft` may still hold its records, which saves a read."""
+        while owed := self.owed.get(session_id):
+            async with self._books.holds.lock(turn_key(owed[0].ticket)):
+                charges = self.owed.get(session_id, [])[:CHARGES_PER_COMMIT]
+                try:
+                    if not charges or not await self.write(charges[0].ticket, charges, draft):
+                        continue
+                except StoreError:
+                    raise
+                except Exception as error:  # it would fail again, and block all behind it
+                    self._books.report(Faulted("settling a call", error))
+                self._strike(session_id, charges[-1].number)
+
+    async def write(self, ticket: Ticket, charges: list[Charge], draft: Draft) -> bool:
+        """One commit for the ticket's session. With no charges it only renews the leases."""
+        books, now, key = self._books, time.time(), session_key(ticket.place.session)
+        await draft.load(
+            [key, *ticket.accounts[1:], *(k for c in charges for k in _keys(c.ticket))]
+        )
+        session = draft.get(key, Session) or _first_record(ticket, now)
+        done = session.settled.pop(books.holds.process, 0)
+        for charge in charges:
+            charge.ticket.session = session
+            if charge.number > done:  # else it arrived, though the store's answer did not
+                _apply(draft, session, charge)
+        last = max([done, *(charge.number for charge in charges)])
+        others = list(session.settled.items())[1 - MAX_PROCESSES :]
+        session.settled = dict([*others, (books.holds.process, last)])
+        self._renew(draft, session, ticket, charges, now)
+        notices = self._tell(session, now) if charges else []
+        session.seen = now
+        draft.swap_session(session)
+        if not await draft.commit():
+            return False
+        for notice in notices:
+            books.report(notice)
+        return True
+
+    def _renew(
+        self, draft: Draft, session: Session, ticket: Ticket, charges: list[Charge], now: float
+    ) -> None:
+        own = session_key(session.id)
+        changes = dict.fromkeys((own, *ticket.accounts), NOTHING)
+        for charge in charges:
+            if (hold := charge.ticket.hold) and not charge.late_price:
+                for account in charge.ticket.accounts:
+                    changes[account] = changes.get(account, NOTHING).plus(hold, -1)
+        holds = self._books.holds
+        session.leases = holds.renewed(own, session.leases, now, changes.pop(own))
+        for account, change in changes.items():
+            draft.swap(account, holds.renewed(account, daily_leases(draft, account), now, change))
+
+    def _tell(self, session: Session, now: float) -> list[Noticed]:
+        settings = self._books.settings()
+        facts = Facts(session=session, rules=rules_for(session, settings), today={})
+        return telling.of_shares(facts, settings.notify, now)
+
+    def _strike(self, session_id: str, number: int) -> None:
+        owed = self.owed.pop(session_id, [])
+        for charge in owed:
+            if charge.number <= number:
+                self._release(charge)
+                self.size -= 1
+        if rest := [charge for charge in owed if charge.number > number]:
+            self.owed[session_id] = rest
+
+    def _release(self, charge: Charge) -> None:
+        if charge.ticket.hold and not charge.late_price:
+            self._books.holds.release(charge.ticket.accounts, charge.ticket.hold)
+
+
+def _first_record(ticket: Ticket, now: float) -> Session:
+    """For a session whose calls so far were unguarded, or came while the store was down."""
+    caller = ticket.caller
+    return Session(ticket.place.session, now, now, caller.client, profile=caller.profile)
+
+
+def _keys(ticket: Ticket) -> Iterable[str]:
+    yield from ticket.accounts[1:]
+    if ticket.position:
+        yield thread_key(ticket.place.session, ticket.position.thread)
+    if ticket.place.claims:
+        yield ticket.place.claims
+    if ticket.ask.polled:
+        yield reply_key(digest(ticket.ask.polled))
+
+
+def _apply(draft: Draft, session: Session, charge: Charge) -> None:
+    ticket = charge.ticket
+    if charge.late_price:
+        session.unpriced_calls -= 1
+        _add(draft, session, Amount(cost=charge.cost or 0), charge.at)
+        return
+    if ticket.ask.polled and not _replace_estimate(draft, session, charge):
+        return
+    tokens = _charge(draft, session, charge, ticket.usage, charge.cost) if ticket.usage else 0
+    if ticket.sent:
+        session.calls += ticket.ask.kind == "step"
+        session.retries += ticket.retries
+        session.estimated_calls += ticket.estimated
+        entry = entry_for(ticket, charge.at)
+        calls = ticket.answer.calls[:MAX_TOOLS_SHOWN] if ticket.answer else ()
+        entry.tools = [call.name[:MAX_NAME_CHARS] for call in calls]
+        draft.add_entry(session, entry)
+    _note_answer(draft, charge, tokens)
+
+
+def _charge(
+    draft: Draft, session: Session, charge: Charge, usage: Usage, cost: int | None, times: int = 1
+) -> int:
+    tokens = usage.weighted(charge.ticket.rules.policy.limits.cached_weight)
+    session.usage = session.usage.plus(usage, times)
+    session.unpriced_calls += times * (cost is None)
+    session.peak_input = max(tokens - usage.output, int(session.peak_input * PEAK_FADE))
+    session.peak_output = max(usage.output, int(session.peak_output * PEAK_FADE))
+    session.peak_cost = max(cost or 0, int(session.peak_cost * PEAK_FADE))
+    _add(draft, session, Amount(tokens * times, (cost or 0) * times), charge.at)
+    return tokens
+
+
+def _add(draft: Draft, session: Session, amount: Amount, at: float) -> None:
+    session.tokens += amount.tokens
+    session.cost += amount.cost
+    for client in {"", session.client}:
+        tokens_key, cost_key = daily_keys(at, client)
+        draft.add(tokens_key, amount.tokens)
+        draft.add(cost_key, amount.cost)
+
+
+def _replace_estimate(draft: Draft, session: Session, charge: Charge) -> bool:
+    """A background job is polled many times, and counted once. False if it already was."""
+    ticket = charge.ticket
+    key = reply_key(digest(ticket.ask.polled))
+    reply = draft.get(key, Reply)
+    if reply and not reply.provisional:
+        return False
+    if reply and reply.provisional:
+        _charge(draft, session, charge, *reply.provisional, times=-1)
+        session.estimated_calls -= 1
+    reply = reply or Reply(session.id, session.client)
+    reply.provisional = None
+    _print_into(reply, ticket.answer or Answer())
+    draft.swap(key, reply)
+    return True
+
+
+def _note_answer(draft: Draft, charge: Charge, tokens: int) -> None:
+    """Keep what the next request will need: whose answer this was, and what it called."""
+    ticket = charge.ticket
+    place, position, answer = ticket.place, ticket.position, ticket.answer
+    if not position:
+        return
+    key = thread_key(place.session, position.thread)
+    if ticket.sent and (thread := draft.get(key, Thread)):
+        thread.calls, thread.tokens = thread.calls + 1, thread.tokens + tokens
+        if answer and not position.compaction and thread.turns == position.turns:
+            thread.answered_at, thread.at_work = charge.at, bool(answer.calls)
+        draft.put(key, thread)
+    if not answer:
+        return
+    if position.history and ticket.sent:
+        notes.file(draft, position.history, answer, position.note)
+    if place.claims:
+        _mark_claim(draft, place.claims, place.session, answer)
+    if answer.id and (position.kept or answer.pending):
+        reply = Reply(place.session, ticket.caller.client, position.thread, position.turns)
+        if ticket.estimated and ticket.usage:
+            reply.provisional = (ticket.usage, charge.cost)
+        _print_into(reply, answer)
+        draft.put(reply_key(digest(answer.id)), reply)
+
+
+def _mark_claim(draft: Draft, key: str, session_id: str, answer: Answer) -> None:
+    claims = draft.get(key, list[Claim]) or []
+    for claim in claims:
+        if claim.session == session_id:
+            claim.answer = answer_mark(answer)
+            draft.swap(key, claims)
+
+
+def _print_into(reply: Reply, answer: Answer) -> None:
+    reply.calls = [(digest(call.id), loops.print_call(call, None)) for call in answer.calls]
+    reply.text = "" if answer.calls else threads.print_answer(answer.text)
