@@ -1,0 +1,115 @@
+"""The running counts that detectors read. Each function takes one of them past one step."""
+
+from itertools import takewhile
+from zlib import crc32
+
+from llmguard_proxy.guards.loops import signs
+from llmguard_proxy.guards.loops.evidence import (
+    REMEMBERED_CHARS,
+    Evidence,
+    Kind,
+    Respawns,
+    Rut,
+    Stall,
+    Step,
+    Streak,
+    Wait,
+    unpack,
+)
+from llmguard_proxy.guards.loops.pairs import Pair
+from llmguard_proxy.guards.loops.prints import to_bytes
+
+# From our answer to the next request: a wait this long really paused.
+PAUSE_SECONDS = 2
+MINUTE = 60
+
+
+def count_wait(evidence: Evidence, step: Step, pairs: list[Pair], seconds: float | None) -> None:
+    """A wait is a stall with pauses in it. Each pause starts the other counts afresh."""
+    pauses = any(map(_pauses, pairs))
+    if evidence.wait is None:
+        if not pauses:
+            return
+        # The first look was news, so nobody read whether it said "pending". It counts too.
+        evidence.wait = Wait(int(any(earlier.pairs == step.pairs for earlier in evidence.steps)))
+    wait, before = evidence.wait, int(evidence.wait.count)
+    if seconds is not None and seconds >= PAUSE_SECONDS:
+        wait.count += min(1, seconds / MINUTE)
+        wait.slept = wait.slept or pauses
+    elif wait.slept and step.pairs not in evidence.stall.pairs:
+        pauses = False  # a quick look after a real pause is part of that pause
+    else:
+        wait.count += 1
+        wait.slept = False
+    wait.rose = int(wait.count) > before
+    if pauses:
+        evidence.stall, evidence.steps = Stall(), []
+
+
+def count_stall(stall: Stall, step: Step) -> None:
+    stall.steps += 1
+    fresh = [key for key in unpack(step.pairs) if key not in stall.pairs]
+    stall.pairs = (stall.pairs + "".join(fresh))[-REMEMBERED_CHARS:]
+    if step.kind is Kind.STALE:
+        stall.stale += 1
+        stall.laps += not fresh
+        stall.again = 0 if fresh else stall.again + 1
+
+
+def count_echo(evidence: Evidence, pairs: list[Pair]) -> None:
+    pair, echo = pairs[-1], evidence.echo
+    if pair.answer != echo.key or len(pairs) > 1 or evidence.wait:
+        evidence.echo = Streak(pair.answer, 1, pair.call.wording)
+    elif pair.call.wording != echo.last and not signs.only_acknowledges(pair.result.text):
+        evidence.echo = Streak(pair.answer, echo.count + 1, pair.call.wording)
+
+
+def count_view(evidence: Evidence, pairs: list[Pair]) -> None:
+    pair, view = pairs[-1], evidence.view
+    if pair.result.media and not evidence.wait:
+        key = pair.call.call + pair.text
+        evidence.view = Streak(key, view.count + 1 if view and view.key == key else 1)
+    else:
+        evidence.view = None
+
+
+def count_rut(evidence: Evidence, pairs: list[Pair]) -> None:
+    pair, rut = pairs[0], evidence.rut
+    opening = crc32(to_bytes(pair.opening))
+    if len(pairs) > 1 or evidence.wait or evidence.talking or pair.kind is Kind.REREAD:
+        evidence.rut = Rut()
+    elif opening != rut.opening:
+        evidence.rut = Rut(opening, 1)
+    elif pair.kind is not Kind.STALE:
+        evidence.rut = Rut(opening, rut.count + 1)
+    else:
+        fruitless = _fruitless(evidence.answers, pair, rut.count + 1)
+        evidence.rut = Rut(opening, rut.count + 1, rut.stale + 1, fruitless)
+
+
+def count_respawns(evidence: Evidence, pairs: list[Pair], window: int) -> None:
+    """Steps that bring back a stopped subagent, until the same tool brings back anything else."""
+    stopped = [pair.call.name for pair in pairs if signs.holds_our_stop(pair.result.text)]
+    respawns = evidence.respawns or (Respawns(stopped[0]) if stopped else None)
+    if respawns is None:
+        return
+    respawns.count += bool(stopped)
+    respawns.age = 0 if stopped else respawns.age + 1
+    reports = [pair.result.text for pair in pairs if pair.call.name == respawns.tool]
+    finished = any(not signs.holds_our_stop(r) and not signs.says_pending(r) for r in reports)
+    evidence.respawns = None if finished or respawns.age >= window else respawns
+
+
+def _pauses(pair: Pair) -> bool:
+    if pair.call.role:
+        return pair.call.role == "waits"
+    return pair.kind is not Kind.NEW and signs.says_pending(pair.result.text)
+
+
+def _fruitless(answers: str, pair: Pair, alike: int) -> int:
+    if signs.says_failure(pair.opening):
+        return alike
+    if signs.only_acknowledges(pair.result.text):
+        return 0
+    same = takewhile(lambda answer: answer == pair.answer, reversed(unpack(answers)))
+    return min(alike, 1 + len(list(same)))

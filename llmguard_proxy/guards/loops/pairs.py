@@ -1,0 +1,60 @@
+"""A call joined to its result. Each result is masked and hashed here, once."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from llmguard_proxy.domain import ToolResult
+from llmguard_proxy.guards.loops.evidence import Evidence, Kind
+from llmguard_proxy.guards.loops.noise import without_noise
+from llmguard_proxy.guards.loops.prints import CallPrint, short_hash, to_bytes
+from llmguard_proxy.guards.loops.signs import says_failure
+
+# Enough to tell one kind of error from another, and too little to reach what it quotes.
+OPENING_CHARS = 80
+
+_NO_RESULT = ToolResult("", "")
+
+
+class Pair(Struct):
+    """Lives for one request, and is never stored."""
+
+    call: CallPrint
+    result: ToolResult
+    kind: Kind
+    opening: str  # of the result, masked
+    text: str  # the result's text, hashed
+    answer: str  # its text and pictures, hashed
+    key: str  # the call and the answer, hashed
+
+
+def match_results(
+    calls: Sequence[tuple[str, CallPrint]], results: Sequence[ToolResult]
+) -> list[tuple[CallPrint, ToolResult]]:
+    """By id where ids tell the results apart, else in order."""
+    if len(calls) == len(results) == 1:
+        return [(calls[0][1], results[0])]
+    by_id = {result.call_id: result for result in results}
+    if len(by_id) == len(results) and any(call_id in by_id for call_id, _ in calls):
+        return [(call, by_id.get(call_id, _NO_RESULT)) for call_id, call in calls]
+    padded = [*results, *[_NO_RESULT] * len(calls)]
+    return [(call, result) for (_, call), result in zip(calls, padded, strict=False)]
+
+
+def read_pair(evidence: Evidence, call: CallPrint, result: ToolResult) -> Pair:
+    masked = without_noise(result.text, failed=result.failed, receipt=call.role == "sends")
+    text = short_hash(to_bytes(masked))
+    answer = short_hash(to_bytes(text + result.media)) if result.media else text
+    key = short_hash((call.call + answer).encode())
+    if key in evidence.seen:
+        kind = Kind.REREAD if _is_reread(evidence, key) else Kind.STALE
+    elif answer in evidence.answers or not call.offered:
+        kind = Kind.FAILED if says_failure(result.text, result.failed) else Kind.NEW
+    else:
+        kind = Kind.NEW
+    return Pair(call, result, kind, masked[:OPENING_CHARS], text, answer, key)
+
+
+def _is_reread(evidence: Evidence, key: str) -> bool:
+    under_way = key in evidence.stall.pairs
+    return evidence.seen.rfind(key) < evidence.forgotten and not under_way

@@ -1,0 +1,135 @@
+"""What is kept of a call: its tool's name, a hash, and what kind of call it is."""
+
+import re
+from binascii import b2a_base64
+from functools import lru_cache
+from typing import Literal
+from zlib import crc32
+
+import orjson
+from msgspec import Struct
+
+from llmguard_proxy.domain import Json, ToolCall, digest
+
+# Thirty bits. A collision makes one step look stale, and no verdict rests on one step.
+HASH_CHARS = 5
+NAME_CHARS = 128  # the longest that a provider accepts
+# A longer text is a file being written, whatever it says about sleeping.
+WAIT_CHARS = 2000
+
+Role = Literal["", "waits", "sends", "thinks"]
+
+_ROLES: dict[Role, re.Pattern[str]] = {
+    "waits": re.compile(
+        r"\b(?:a?wait|sleep|poll|watch|pause|delay)\b|等待"
+        r"|\b(?:task|job|bash|shell|terminal|process|command|read) output\b"
+    ),
+    "sends": re.compile(r"\b(?:send|post|submit|notify|publish|enqueue|reply)\b(?!.*\bnext\b)"),
+    "thinks": re.compile(
+        r"think(?:ing)?$|\b(?:todo ?write|write todos|update (?:plan|todo list))$"
+    ),
+}
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+_WAITING = re.compile(
+    rb"sleep[ (]+(?:-\w+ )?[\d$]|settimeout\(|--(?:wait|watch|follow)\b"
+    rb"| (?:wait|watch) (?:-|\$|\d)"
+    rb'|"(?:a?wait|poll|sleep)(?:"[,}]| [-$%\d]|[\[(])'
+    rb'|"(?:wait|poll|sleep|block)\w{0,20}":(?:true|[1-9])'
+    # Writing nothing to a process is how several harnesses wait for it.
+    rb'|chars"?: ?\\?"\\?"|"(?:command|input|stdin|keystrokes)":""[,}]'
+)
+# Far quicker to look for than the pattern, and most calls have none.
+_WAITING_CUES = b'sleep settimeout wait watch follow poll block chars ""'.split()
+# Where one tool takes every action, thinking is one of the actions.
+_THINKING = re.compile(rb':"think["\[:]')
+
+# Beside a command these are for people to read. Elsewhere they may be the work itself.
+_CAPTIONS = frozenset(
+    {"description", "explanation", "justification", "reason", "reasoning", "rationale", "thought"}
+    | {"caption", "title", "summary", "comment", "purpose", "intent", "label", "note", "why"}
+)
+_COMMANDS = ("command", "cmd", "commands", "script", "sql")
+_SUBCOMMANDS = ("add", "append", "create", "insert", "new", "set", "update", "write")
+# Beside something to look up or run, only the words that say why are captions.
+_ASIDES = frozenset({"explanation", "justification", "reasoning", "rationale", "thought", "intent"})
+_TARGETS = frozenset({"code", "query", "pattern", "url", "path", "file_path", "target_file"})
+_FENCED = re.compile(r"```[^\n`]*+\n([^`]++(?:`(?!``)[^`]*+)*+)```")
+_ROUNDED = re.compile(rb"e(?<=\de)\+?\d\d+[,\]}]")
+_DIGITS = b"0123456789"
+
+
+class CallPrint(Struct, array_like=True, frozen=True):
+    name: str
+    call: str  # name and arguments, hashed
+    wording: str = ""  # the same without digits, so that numbered jobs share it
+    role: Role = ""
+    offered: bool = True
+
+
+def short_hash(data: bytes) -> str:
+    return b2a_base64(crc32(data).to_bytes(4))[:HASH_CHARS].decode()
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def print_call(call: ToolCall, tools: frozenset[str] | None) -> CallPrint:
+    name, arguments = call.name[:NAME_CHARS], _spell(call.arguments)
+    spelled = to_bytes(name) + b"\0" + arguments
+    role = _role(name) or _role_by(arguments)
+    wording = short_hash(spelled.translate(None, _DIGITS))
+    return CallPrint(name, short_hash(spelled), wording, role, not tools or call.name in tools)
+
+
+def print_text(text: str) -> str:
+    """Hash an answer that calls no tool. If it has fenced code, that is its action."""
+    action = "\0".join(_FENCED.findall(text)) or text.strip()
+    return digest(action) + ("~" if _waits(to_bytes(action)) else "")
+
+
+def print_reply(printed: str) -> CallPrint:
+    """The result of `print_text` as a call to no tool."""
+    return CallPrint("", short_hash(to_bytes(printed)), "", "waits" if "~" in printed else "")
+
+
+def _spell(arguments: str) -> bytes:
+    """One spelling for arguments that mean the same. Their values are never masked."""
+    try:
+        value = orjson.loads(arguments)
+        if isinstance(value, dict) and not _CAPTIONS.isdisjoint(value):
+            value = _without_captions(value)
+        spelled = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return to_bytes(arguments.strip())
+    # orjson rounds an integer past 64 bits to a float, which would make different calls equal.
+    return to_bytes(arguments) if _ROUNDED.search(spelled) else spelled
+
+
+def _without_captions(arguments: Json) -> Json:
+    if any(key in arguments and arguments[key] not in _SUBCOMMANDS for key in _COMMANDS):
+        captions = _CAPTIONS
+    elif not _TARGETS.isdisjoint(arguments):
+        captions = _ASIDES
+    else:
+        return arguments
+    return {key: value for key, value in arguments.items() if key not in captions}
+
+
+@lru_cache(maxsize=1024)
+def _role(name: str) -> Role:
+    words = _WORD_BREAK.sub(" ", name).lower()
+    return next((role for role, pattern in _ROLES.items() if pattern.search(words)), "")
+
+
+def _role_by(arguments: bytes) -> Role:
+    if _THINKING.search(arguments, 0, 40):
+        return "thinks"
+    return "waits" if _waits(arguments) else ""
+
+
+def _waits(arguments: bytes) -> bool:
+    if len(arguments) > WAIT_CHARS:
+        return False
+    text = arguments.lower()
+    return any(map(text.__contains__, _WAITING_CUES)) and bool(_WAITING.search(text))
