@@ -1,0 +1,77 @@
+"""opencode. Its settings come from many files, so it is asked for them, and gets a last layer."""
+
+import json
+import re
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+from llmguard_proxy.cli.launch.plan import Launch, is_base_url
+from llmguard_proxy.cli.launch.sdks import given
+from llmguard_proxy.config.models import merge
+from llmguard_proxy.domain import Json, UserError, digest
+
+VARIABLE = "OPENCODE_CONFIG_CONTENT"
+# The providers that have an upstream of ours unless opencode's settings name another.
+BUILT_IN = {"openai": "/v1", "anthropic": "/v1", "google": "/v1beta"}
+# The packages through which it speaks an API that the proxy guards, and their base URLs' paths.
+PACKAGES = {
+    "@ai-sdk/openai": "/v1",
+    "@ai-sdk/openai-compatible": "/v1",
+    "@openrouter/ai-sdk-provider": "/v1",
+    "@ai-sdk/anthropic": "/v1",
+    "@ai-sdk/google": "/v1beta",
+}
+# `opencode models --verbose` prints each model's name, and then an indented JSON object.
+MODEL = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
+
+
+def divert(launch: Launch) -> None:
+    with ThreadPoolExecutor() as pool:  # each question takes it seconds
+        asked = pool.submit(_configured_providers, launch)
+        catalogue, configured = _apis_by_provider(launch), asked.result()
+    providers = {}
+    for name, apis in catalogue.items():
+        chosen = configured.get(name, {}).get("options", {}).get("baseURL")
+        if url := _through_proxy(launch, name, {(chosen or url, npm) for url, npm in apis}):
+            providers[name] = {"options": {"baseURL": url}}
+    launch.variables[VARIABLE] = json.dumps(merge(_users_layer(), {"provider": providers}))
+
+
+def _through_proxy(launch: Launch, name: str, apis: set[tuple[str, str]]) -> str | None:
+    """None where one base URL cannot stand in for all of the provider's models."""
+    ways = {(url, PACKAGES.get(package)) for url, package in apis}
+    match list(ways):
+        case [("", _)] if name in BUILT_IN:
+            return launch.proxy + BUILT_IN[name]
+        case [(url, str(path))] if is_base_url(url) and "${" not in url:
+            return launch.route(f"opencode-{_slug(name)}", url, name) + path
+    return None
+
+
+def _slug(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else digest(name)
+
+
+def _configured_providers(launch: Launch) -> Json:
+    try:
+        return dict(json.loads(launch.ask("debug", "config").stdout).get("provider", {}))
+    except ValueError:
+        raise launch.no_answer("debug", "config") from None
+
+
+def _apis_by_provider(launch: Launch) -> dict[str, set[tuple[str, str]]]:
+    """For each provider that the user can call, its models' URLs and packages."""
+    answer = launch.ask("models", "--verbose")
+    if answer.returncode:
+        raise launch.no_answer("models", "--verbose")
+    apis = defaultdict(set)
+    for model in map(json.loads, MODEL.findall(answer.stdout)):
+        apis[model["providerID"]].add((model["api"].get("url", ""), model["api"]["npm"]))
+    return apis
+
+
+def _users_layer() -> Json:
+    try:
+        return dict(json.loads(given(VARIABLE) or "{}"))
+    except (ValueError, TypeError):
+        raise UserError(f"{VARIABLE} must be a JSON object, without comments.") from None
