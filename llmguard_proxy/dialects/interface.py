@@ -61,7 +61,10 @@ class Dialect(Protocol):
         """Make a stream report its usage. True if that changed the body."""
 
     def drop_own_ids(self, body: Json) -> bool:
-        """Take out the ids that `write_answer` invented. True if that changed the body."""
+        """Take out the ids that `write_answer` invented. True if that changed the body.
+
+        Raises Refusal where the client should send its history again.
+        """
 
     def recover(
         self, body: Json, headers: Mapping[str, str], error: bytes

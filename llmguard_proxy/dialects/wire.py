@@ -45,7 +45,7 @@ def _read_float(text: str) -> float:
     return number if math.isfinite(number) else _NotFinite(number)
 
 
-def dumps(value: object, raw: bytes = b"", *, sort_keys: bool = False) -> bytes:
+def dumps(value: object, *, sort_keys: bool = False) -> bytes:
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
     except orjson.JSONEncodeError:

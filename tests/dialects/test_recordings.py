@@ -67,13 +67,13 @@ def without_usage_chunk(stream):
     return "\n\n".join(e for e in events if '"choices":[],"usage":{' not in e)
 
 
-async def check_relay(proxy, provider, name, recording):
+async def check_relay(proxy, provider, session, recording):
     body, path = recording["request"]["body"], path_at_proxy(recording)
     raw, expected = json.dumps(body, indent=1).encode(), recording["response"]["body"]
     if body is None:
-        reply = await proxy.send("GET", path, headers={"X-Agent-Session": name})
+        reply = await proxy.send("GET", path, headers={"X-Agent-Session": session})
     else:
-        reply = await proxy.post(raw, path, session=name)
+        reply = await proxy.post(raw, path, session=session)
     sent = provider.received[-1]
     if recording["api"] == "chat" and body.get("stream") and "stream_options" not in body:
         with_option = {**body, "stream_options": {"include_usage": True}}
@@ -89,22 +89,23 @@ def check_tokens(tokens, recording):
     response = recording["response"]
     if recording["usage"]:
         assert {kind: tokens[kind] for kind in recording["usage"]} == recording["usage"]
-    elif response["status"] != 200 or '"status": "queued"' in response["body"]:
+    elif response["status"] != 200:
         assert tokens["total"] == 0
     else:
         assert tokens["input"] > 0
-        assert tokens["output"] > 0
+        assert tokens["output"] > 0 or recording["request"]["body"].get("background")
 
 
 async def test_recordings_are_relayed_unchanged_and_metered(recordings, provider, start):
     proxy, chance = await start(retry={"max_retries": 0}), random.Random(0)
-    # A poll comes after the request that started its job.
+    # The poll comes last, in the session that queued its job, where it replaces the estimate.
     for name in sorted(recordings, key=lambda name: recordings[name]["request"]["body"] is None):
         recording = recordings[name]
+        session = name.replace("background-poll", "background-queued")
         provider.default = replaying(recording, chance)
         try:
-            await check_relay(proxy, provider, name, recording)
-            check_tokens((await proxy.session(name))["tokens"], recording)
+            await check_relay(proxy, provider, session, recording)
+            check_tokens((await proxy.session(session))["tokens"], recording)
         except Exception as failure:
             failure.add_note(f"in the recording {name}")
             raise

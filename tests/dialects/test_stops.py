@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from llmguard_proxy.dialects import DIALECTS, gemini, messages, responses
-from llmguard_proxy.domain import SIGNATURE, Usage
+from llmguard_proxy.domain import SIGNATURE, Refusal, Usage
 from tests.support.dialects import PATHS, read, request, run_meter
 
 TEXT = '[llmguard] Stopped: "世界"\n\ndata: [DONE]'
@@ -166,9 +166,26 @@ def test_an_id_of_ours_with_no_history_behind_it_is_dropped(suffix):
     body = {"previous_response_id": f"resp_llmguard_00{suffix}", "input": "go"}
     assert responses.drop_own_ids(body)
     assert body == {"input": "go"}
-    body = chained("messages", f"msg_llmguard_00{suffix}")
-    assert messages.drop_own_ids(body)
-    assert body["thread"] == {"type": "create"}
+
+
+async def test_anthropics_sdk_sends_its_history_again_after_a_stop_of_a_new_thread(provider):
+    def answer(received):
+        body = provider.received[-1].json
+        try:
+            messages.drop_own_ids(body)
+        except Refusal as refusal:
+            error = messages.write_error(refusal.status, refusal.code, refusal.message)
+            return web.Response(status=refusal.status, body=error, content_type="application/json")
+        return json.loads(messages.write_answer(body, "", TEXT).body)
+
+    provider.default = answer
+    async with client_of(provider, "messages") as client:
+        thread = client.beta.messages.thread(model="m", max_tokens=9)
+        for text in ("go", "continue"):
+            await thread.send({"role": "user", "content": text})
+    last = provider.received[-1].json
+    assert last["thread"] == {"type": "create"}
+    assert [turn.said for turn in read("messages", last).turns] == ["go", "continue"]
 
 
 def test_a_stop_in_a_conversation_is_followed_under_the_conversations_id():

@@ -5,8 +5,12 @@ from llmguard_proxy.dialects.interface import OwnAnswer
 from llmguard_proxy.dialects.messages.requests import blocks_of, content_blocks, previous_id
 from llmguard_proxy.dialects.own_ids import LOST_RESULT, gap_after, invent_id, is_own_id, read_gap
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, dumps
-from llmguard_proxy.domain import Json
+from llmguard_proxy.domain import SIGNATURE, Json, Refusal
 
+_NO_THREAD = (
+    f"{SIGNATURE} This thread was stopped before it reached the provider; "
+    'send the whole conversation again with thread: {"type": "create"}.'
+)
 _NO_USAGE = {
     "input_tokens": 0,
     "cache_creation_input_tokens": 0,
@@ -82,8 +86,8 @@ def drop_own_ids(body: Json) -> bool:
 def _bridge_gap(body: Json) -> None:
     gap = read_gap(previous_id(body))
     if not gap.previous:
-        body["thread"] = {"type": "create"}
-        return
+        # The provider's own answer to a lost thread, on which its SDK sends the history again.
+        raise Refusal(404, "thread_not_found", _NO_THREAD)
     body["thread"]["previous_message_id"] = gap.previous
     resent = _opening_results(body)
     lost = [
