@@ -1,0 +1,66 @@
+"""Where the demo plays: the real proxy before the mock provider, both on loopback."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+from msgspec import Struct
+
+from llmguard_proxy.app import App, running
+from llmguard_proxy.config.models import Settings
+from llmguard_proxy.demo.agent import MODEL, Agent
+from llmguard_proxy.demo.provider import Mock, mock_provider
+from llmguard_proxy.domain import Usage
+from llmguard_proxy.events import Report
+from llmguard_proxy.pricing import PriceList
+
+SHORT_RUN_STEPS = 10
+
+
+class Stage(Struct):
+    mock: Mock
+    proxy: App
+    token: str  # for the admin API
+    http: aiohttp.ClientSession
+    prices: PriceList
+
+    def guarded(self, session: str, headers: Mapping[str, str], model: str = MODEL) -> Agent:
+        return Agent(self.http, self.proxy.url, {"X-Agent-Session": session, **headers}, model)
+
+    def unguarded(self) -> Agent:
+        return Agent(self.http, self.mock.url)
+
+    async def cost(self, usage: Usage) -> int | None:
+        """The demo's model has one price at any length, so calls can be priced together."""
+        await self.prices.loaded()
+        return self.prices.cost(usage, [MODEL], self.mock.url, {}, time.time())
+
+
+@asynccontextmanager
+async def set_stage(folder: Path, *sinks: Report, port: int = 0) -> AsyncIterator[Stage]:
+    """All state goes in `folder`, and none of the user's settings is read."""
+    token = secrets.token_urlsafe(24)
+    async with (
+        mock_provider() as mock,
+        running(_settings(mock, folder, port, token), *sinks) as proxy,
+        aiohttp.ClientSession() as http,
+    ):
+        yield Stage(mock, proxy, token, http, PriceList())
+
+
+def _settings(mock: Mock, folder: Path, port: int, token: str) -> Settings:
+    defaults = Settings()
+    short = {"limits": {"run_steps": SHORT_RUN_STEPS}}
+    return Settings.model_validate(
+        {
+            "listen": {"port": port},
+            "upstreams": {name: {"base_url": mock.url} for name in defaults.upstreams},
+            "profiles": {**defaults.profiles, "short": short},
+            "retry": {"base_delay": 0.2},
+            "store": {"url": str(folder / "demo.db")},
+            "admin": {"token": token},
+        }
+    )
