@@ -75,7 +75,7 @@ class Strict(Mock):
         given = [] if isinstance(body["input"], str) else body["input"]
         items = [self._resolve(item) for item in given]
         for item, after in pairwise([*items, {}]):
-            if item.get("type") == "reasoning":
+            if item.get("type") == "reasoning" and "id" in item:
                 follows = after.get("id") == self._successors[item["id"]]
                 require(follows, "A reasoning item was provided without its following item.")
             require(item.get("type") != "compaction_trigger" or not after, "Trigger must be last.")
