@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 from traceback import walk_tb
 
 import orjson
+from msgspec.structs import asdict
 
-from llmguard_proxy.domain import PICO, Json, Usage, Verdict
+from llmguard_proxy.domain import PICO, Json, Verdict
 from llmguard_proxy.events import (
     Announced,
     CallEnded,
@@ -64,7 +65,7 @@ def _call(call: CallEnded, time: datetime) -> Json:
         "status": call.status,
         "outcome": call.outcome,
         "guard": call.guard,
-        "tokens": _tokens(call.usage) if call.usage else None,
+        "tokens": asdict(usage) | {"total": usage.total} if (usage := call.usage) else None,
         "cost_usd": None if call.cost is None else call.cost / PICO,
         "estimated": call.estimated,
         "unread": call.unread,
@@ -78,16 +79,6 @@ def _call(call: CallEnded, time: datetime) -> Json:
     if call.error:
         record["error"] = call.error
     return record
-
-
-def _tokens(usage: Usage) -> Json:
-    return {
-        "input": usage.input,
-        "cached_input": usage.cached_input,
-        "cache_write": usage.cache_write,
-        "output": usage.output,
-        "total": usage.total,
-    }
 
 
 def _milliseconds(seconds: float | None) -> float | None:

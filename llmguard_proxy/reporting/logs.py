@@ -23,7 +23,8 @@ FLUSH_SECONDS = 2
 
 
 class Log:
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO | None) -> None:
+        """`sys.stderr` is None in a process that was started with it closed."""
         self._stream = stream
         self._format = _format_for(stream)
         # Records to write, and among them a flag to raise for each `flush` that waits.
@@ -58,15 +59,16 @@ class Log:
             time.sleep(BATCH_SECONDS)
             batch = [first, *(self._waiting.get() for _ in range(self._waiting.qsize()))]
             lines = [self._format(item) + "\n" for item in batch if isinstance(item, dict)]
-            with suppress(OSError, ValueError):  # a closed pipe, a full disk, a closed file
-                _write(self._stream, "".join(lines))
+            if self._stream:
+                with suppress(OSError, ValueError):  # a closed pipe, a full disk, a closed file
+                    _write(self._stream, "".join(lines))
             for item in batch:
                 if isinstance(item, threading.Event):
                     item.set()
 
 
-def _format_for(stream: TextIO) -> Callable[[Json], str]:
-    if stream.isatty():
+def _format_for(stream: TextIO | None) -> Callable[[Json], str]:
+    if stream and stream.isatty():
         return partial(as_text, colour=not os.environ.get("NO_COLOR"))
     return as_json
 

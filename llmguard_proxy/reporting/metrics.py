@@ -63,8 +63,7 @@ class Metrics:
             case CallEnded():
                 self._count_call(event)
             case Retried():
-                upstream = self._upstreams.get(event.upstream) or self._admit(event.upstream)
-                self._retries[upstream, _status_class(event.cause)].inc()
+                self._count_retry(event)
             case StoreFailed():
                 self._store_errors[()].inc()
             case Faulted():
@@ -81,10 +80,7 @@ class Metrics:
         return generate_latest(self._registry), CONTENT_TYPE_PLAIN_0_0_4
 
     def _count_call(self, call: CallEnded) -> None:
-        # Only a name that got an answer earns a label, so made-up ones cannot use up the cap.
-        upstream = self._upstreams.get(call.upstream) or (
-            OTHER if call.outcome == "refused" else self._admit(call.upstream)
-        )
+        upstream = self._upstreams.get(call.upstream) or self._admit_upstream(call.upstream)
         self._requests[upstream, call.outcome].inc()
         self._time(call, upstream)
         if call.outcome == "provider_error":
@@ -95,6 +91,10 @@ class Metrics:
             self._count_spend(call, call.usage)
         if call.verdict:
             self._count_verdict(call, call.verdict)
+
+    def _count_retry(self, retry: Retried) -> None:
+        upstream = self._upstreams.get(retry.upstream) or self._admit_upstream(retry.upstream)
+        self._retries[upstream, _status_class(retry.cause)].inc()
 
     def _time(self, call: CallEnded, upstream: str) -> None:
         self._own_seconds.observe(call.own_seconds)
@@ -124,14 +124,15 @@ class Metrics:
         if verdict.detector:
             self._loops[verdict.detector,].inc()
 
-    def _admit(self, upstream: str) -> str:
+    def _admit_upstream(self, upstream: str) -> str:
         if not upstream or len(self._upstreams) >= MAX_UPSTREAMS:
             return OTHER
         label = self._upstreams[upstream] = plain(upstream)
-        self._add_timers(label)
+        self._add_upstream(label)
         return label
 
     def _admit_model(self, call: CallEnded) -> str:
+        """Only a model that answers earns a label, so made-up names cannot use up the cap."""
         if not call.model or call.outcome != "answered" or len(self._models) >= MAX_MODELS:
             return OTHER
         return self._models.setdefault(call.model, plain(call.model))
@@ -161,10 +162,10 @@ class Metrics:
 
     def _declare_providers(self) -> None:
         add = self._counter
-        self._requests = add("requests", "Calls ended.", upstream=UPSTREAMS, outcome=OUTCOMES)
-        self._retries = add("retries", "Attempts made again.", upstream=UPSTREAMS, cause=CAUSES)
+        self._requests = add("requests", "Calls ended.", upstream=(), outcome=OUTCOMES)
+        self._retries = add("retries", "Attempts made again.", upstream=(), cause=CAUSES)
         self._provider_errors = add(
-            "provider_errors", "Errors passed to the client.", upstream=UPSTREAMS, status=STATUSES
+            "provider_errors", "Errors passed to the client.", upstream=(), status=STATUSES
         )
         self._provider_seconds = (
             self._provider_timer("upstream", "Time at the provider, retries included."),
@@ -172,7 +173,7 @@ class Metrics:
         )
         self._timers: dict[str, list[Histogram]] = {}
         for upstream in UPSTREAMS:
-            self._add_timers(upstream)
+            self._add_upstream(upstream)
 
     def _declare_proxy(self, in_flight: Callable[[], int]) -> None:
         add, registry = self._counter, self._registry
@@ -199,7 +200,13 @@ class Metrics:
             name, meaning, ["upstream"], buckets=PROVIDER_BUCKETS, registry=self._registry
         )
 
-    def _add_timers(self, upstream: str) -> None:
+    def _add_upstream(self, upstream: str) -> None:
+        for outcome in OUTCOMES:
+            self._requests[upstream, outcome].inc(0)
+        for cause in CAUSES:
+            self._retries[upstream, cause].inc(0)
+        for status in STATUSES:
+            self._provider_errors[upstream, status].inc(0)
         self._timers[upstream] = [timer.labels(upstream) for timer in self._provider_seconds]
 
 

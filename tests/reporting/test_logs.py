@@ -127,8 +127,9 @@ def test_a_broken_pipe_or_closed_file_is_outlived():
         log = Log(stream)
         log(ANSWERED)
         log.flush()
-    log(ANSWERED)
-    log.flush()
+    for closed in (log, Log(None)):
+        closed(ANSWERED)
+        closed.flush()
 
 
 def test_a_stuck_stream_drops_lines_and_says_how_many(monkeypatch):

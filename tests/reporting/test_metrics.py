@@ -83,12 +83,15 @@ def test_labels_are_bounded_and_nothing_is_lost():
     assert total(page, "requests_total") == 300
 
 
-def test_names_that_got_no_answer_take_no_label():
-    page = page_after(
-        call(model="made-up", outcome="hung_up", usage=Usage(1)),
-        call(upstream="made-up", outcome="refused"),
-    )
-    assert "made-up" not in page
+def test_a_model_that_never_answered_takes_no_label():
+    assert "made-up" not in page_after(call(model="made-up", outcome="hung_up", usage=Usage(1)))
+
+
+def test_a_named_upstream_gets_all_its_zeros_with_its_first_call():
+    page = page_after(call(upstream="azure"))
+    for name in ("retries_total", "provider_errors_total"):
+        assert total(page, name, upstream="azure") == 0
+    assert total(page, "requests_total", upstream="azure", outcome="unreachable") == 0
 
 
 def test_gauges_show_the_present_and_an_unknown_count_is_absent():
