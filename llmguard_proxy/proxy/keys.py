@@ -14,7 +14,10 @@ KEY_HEADERS = ("Authorization", "x-api-key", "x-goog-api-key", "api-key")
 KEY_IN_QUERY = re.compile(r"(?<=[?&])key=([^&]*)&?")
 
 # Besides model calls, token counts and polls: what is free, or reports its usage.
-OPEN_TO_CLIENTS = re.compile(r"(GET|HEAD) .*/models(/[^:]+)?|POST .*/(embeddings|moderations)")
+OPEN_TO_CLIENTS = re.compile(
+    r"(GET|HEAD) (/openai|/v1\w*)*/models(/[^:]+)?"
+    r"|POST (/openai|/v1\w*|/deployments/[^/]+)*/(embeddings|moderations)"
+)
 
 
 def api_keys(headers: CIMultiDictProxy[str], target: str) -> list[str]:

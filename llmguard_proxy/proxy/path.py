@@ -140,6 +140,8 @@ def _prepare(call: Call, ticket: Ticket, received: Body, upstream: Upstream) -> 
         changed, asked = body.rewrite(
             received, route, ticket.notes, want_usage=upstream.request_usage
         )
+    except Refusal:
+        raise
     except Exception as error:
         call.report(Faulted("changing a request", error))
     if changed is not None:

@@ -96,6 +96,7 @@ class Thread(Struct, omit_defaults=True):
     tokens: int = 0
     answered_at: float | None = None  # None until its newest step has been answered
     at_work: bool = False  # its run is not over: the last answer called a tool
+    acts_in_text: bool = False  # its client turns answers into tool calls, so none looks final
     resumes: int = 0  # the session's, when last seen
     run: Run = field(default_factory=Run)
     evidence: Evidence = field(default_factory=Evidence)

@@ -51,6 +51,7 @@ class Charge(Struct):
     at: float
     cost: int | None
     late_price: bool = False  # only the cost of a call that is already in the ledger
+    is_repeat: bool = False  # a poll whose usage another has brought first
 
 
 class Settlements:
@@ -136,6 +137,8 @@ class Settlements:
             if charge.number <= number:
                 self._release(charge)
                 self.size -= 1
+                if charge.is_repeat:
+                    charge.ticket.usage = charge.ticket.cost = None
         if rest := [charge for charge in owed if charge.number > number]:
             self.owed[session_id] = rest
 
@@ -208,6 +211,7 @@ def _replace_estimate(draft: Draft, session: Session, charge: Charge) -> bool:
     key = reply_key(digest(ticket.ask.polled))
     reply = draft.get(key, Reply)
     if reply and not reply.provisional:
+        charge.is_repeat = True
         return False
     if reply and reply.provisional:
         _charge(draft, session, charge, *reply.provisional, times=-1)
@@ -229,7 +233,10 @@ def _note_answer(draft: Draft, charge: Charge, tokens: int) -> None:
     if ticket.sent and (thread := draft.get(key, Thread)):
         thread.calls, thread.tokens = thread.calls + 1, thread.tokens + tokens
         if answer and not position.compaction and thread.turns == position.turns:
-            thread.answered_at, thread.at_work = charge.at, bool(answer.calls)
+            thread.answered_at, thread.at_work = (
+                charge.at,
+                bool(answer.calls) or thread.acts_in_text,
+            )
         draft.put(key, thread)
     if not answer:
         return

@@ -23,6 +23,8 @@ def catch_up(
         _hear_user(thread, turns[-1])
     # Only a step that follows straight on our last answer has a time that we know.
     seconds = _since_answer(thread, now) if unread == len(turns) - 1 else None
+    if seconds is not None and turns[-1].calls and not thread.at_work:
+        thread.acts_in_text = True
     for index in range(unread, len(turns)):
         take_turn(thread, turns[index], conversation.tools, settings, seconds)
         thread.answered_at = None

@@ -22,9 +22,11 @@ def way_on(verdict: Verdict, session: str) -> str:
         case "step_limit":
             return 'To go on, send the agent a new message, such as "continue".'
         case "token_budget":
-            return f"To go on, raise {verdict.setting} or run {_resume(session, '--add-tokens N')}."
+            command = _resume(session, "--add-tokens N")
+            return f"To go on, raise {verdict.setting} or run {command}."
         case "cost_budget":
-            return f"To go on, raise {verdict.setting} or run {_resume(session, '--add-cost-usd USD')}."
+            command = _resume(session, "--add-cost-usd USD")
+            return f"To go on, raise {verdict.setting} or run {command}."
         case "call_limit":
             return f"To go on, raise {verdict.setting} or begin a new session."
         case "daily_budget":

@@ -1,0 +1,143 @@
+import asyncio
+import threading
+from datetime import UTC, datetime
+
+import genai_prices
+import pytest
+from genai_prices.data_snapshot import get_snapshot
+
+from llmguard_proxy import pricing
+from llmguard_proxy.config.models import Price
+from llmguard_proxy.domain import PICO, Usage, picodollars
+from tests.support.chats import chat
+from tests.support.provider import completion
+
+NOON = datetime(2026, 12, 1, 12, tzinfo=UTC)
+OWN = {"own": {"input": 1000, "cached_input": 100, "cache_write": 2000, "output": 4000}}
+
+
+@pytest.mark.parametrize("usage", [Usage(9000, 5000, 1000, 700), Usage(300_000, 100, 0, 700)])
+@pytest.mark.parametrize(
+    ("provider_id", "url"),
+    [
+        ("openai", "https://api.openai.com/v1"),
+        ("anthropic", "https://api.anthropic.com"),
+        ("google", "https://generativelanguage.googleapis.com"),
+        ("deepseek", "https://api.deepseek.com"),
+    ],
+)
+async def test_our_sum_is_the_price_lists_own(provider_id, url, usage):
+    prices = pricing.PriceList()
+    await prices.loaded()
+    theirs = genai_prices.Usage(
+        input_tokens=usage.input,
+        cache_read_tokens=usage.cached_input,
+        cache_write_tokens=usage.cache_write,
+        output_tokens=usage.output,
+    )
+    (listed,) = [each for each in get_snapshot().providers if each.id == provider_id]
+    models = [model.id for model in listed.models if listed.find_model(model.id)]
+
+    assert models
+    for model in models:
+        price = genai_prices.calc_price(
+            theirs, model, provider_id=provider_id, genai_request_timestamp=NOON
+        )
+        ours = prices.cost(usage, [model], url, {}, NOON.timestamp())
+        assert abs(ours - picodollars(price.total_price)) <= 1, model
+
+
+async def test_a_million_calls_add_up_exactly():
+    prices = {"m": Price(input=0.15, output=0.6)}
+    one = pricing.PriceList().cost(Usage(input=7, output=3), ["m"], "", prices, 0)
+
+    assert sum(one for _ in range(1_000_000)) / PICO == 2.85
+
+
+async def test_cache_reads_and_writes_have_prices_of_their_own(start, provider):
+    provider.default = completion(tokens=(100, 10), model="own")
+    details = {"cached_tokens": 60, "cache_write_tokens": 30}
+    provider.default["usage"]["prompt_tokens_details"] = details
+    proxy = await start(prices=OWN)
+
+    reply = await proxy.post(chat(model="own"), session="s")
+
+    assert (await proxy.session("s"))["cost_usd"] == 0.116
+    assert reply.headers["X-Agent-Tokens-Used"] == "56"  # a cached token counts for a tenth
+
+
+async def test_the_setting_beats_the_list_and_the_provider_beats_both(start, provider):
+    billed = completion()
+    billed["usage"]["cost"] = 0.5
+    provider.script = [completion(), billed]
+    proxy = await start(prices={"gpt-4o": OWN["own"]})
+
+    for name in ("set", "billed"):
+        await proxy.post(chat(), session=name)
+
+    assert [(await proxy.session(name))["cost_usd"] for name in ("set", "billed")] == [0.03, 0.5]
+
+
+async def test_a_dollar_cap_nudges_then_stops(start):
+    proxy = await start(prices={"gpt-4o": OWN["own"]}, limits={"session_cost_usd": 0.12})
+
+    replies = [await proxy.post(chat(prompt=str(n)), session="s") for n in range(5)]
+
+    assert [reply.guard for reply in replies] == ["ok", "ok", "ok", "warned", "stopped"]
+    assert replies[-1].json["error"]["code"] == "cost_budget"
+
+
+async def test_parallel_calls_keep_to_a_dollar_cap(start, provider):
+    provider.default = lambda _: asyncio.sleep(0.02, completion())
+    proxy = await start(prices={"gpt-4o": OWN["own"]}, limits={"session_cost_usd": 0.3})
+
+    await asyncio.gather(*(proxy.post(chat(), session="s") for _ in range(30)))
+
+    assert len(provider.received) == 10
+
+
+async def test_an_unknown_price_is_null_and_is_refused_under_a_cap(start, provider):
+    provider.default = completion(model="home-made")
+    proxy = await start(profiles={"capped": {"limits": {"session_cost_usd": 5}}})
+
+    await proxy.post(chat(model="home-made"), session="free")
+    capped = await proxy.post(chat(model="home-made"), headers={"X-Agent-Profile": "capped"})
+
+    assert (await proxy.session("free"))["cost_usd"] is None
+    assert (capped.status, len(provider.received)) == (402, 1)
+    assert "prices.home-made" in capped.json["error"]["message"]
+
+
+async def test_a_call_does_not_wait_for_the_price_list_and_is_priced_afterwards(start, monkeypatch):
+    loading, listed = threading.Event(), pricing._listed
+    monkeypatch.setattr(pricing, "_listed", lambda *args: loading.wait(30) and listed(*args))
+    proxy = await start()
+
+    reply = await proxy.post(chat(), session="s")
+    loading.set()
+
+    assert reply.status == 200
+    assert (await proxy.session("s"))["cost_usd"] == 0.000075
+    assert proxy.events[-1].cost == picodollars(0.000075)
+
+
+async def test_a_background_job_is_counted_once_however_often_it_is_polled(start, provider):
+    job = {"id": "resp_1", "model": "gpt-4o", "status": "queued", "output": [], "usage": None}
+    provider.script = [job, job]
+    provider.default = job | {
+        "status": "completed",
+        "usage": {"input_tokens": 700, "output_tokens": 3},
+    }
+    proxy = await start()
+
+    await proxy.post(
+        {"model": "gpt-4o", "input": "a", "background": True}, "/v1/responses", session="s"
+    )
+    estimate = (await proxy.session("s"))["tokens"]["total"]
+    await proxy.send("GET", "/v1/responses/resp_1")
+    await asyncio.gather(*(proxy.send("GET", "/v1/responses/resp_1") for _ in range(3)))
+
+    session = await proxy.session("s")
+    assert 0 < estimate < 100
+    assert (session["tokens"]["total"], session["cost_usd"], session["calls"]) == (703, 0.00178, 1)
+    assert sum(event.usage.total for event in proxy.events if event.usage) == 703

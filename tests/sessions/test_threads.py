@@ -1,0 +1,136 @@
+"""Which thread and run a request belongs to, as its history grows, shrinks and branches."""
+
+import pytest
+
+from tests.support.chats import assistant, chat, repeats, user, work
+
+
+async def guards(proxy, bodies, session="s", **headers):
+    return [(await proxy.post(body, session=session, headers=headers)).guard for body in bodies]
+
+
+def growing(steps, *before, **options):
+    return [chat(*before, *steps[:n], **options) for n in range(len(steps) + 1)]
+
+
+def renumbered(body):
+    for message in body["messages"]:
+        for call in message.get("tool_calls", ()):
+            call["id"] += "b"
+        if "tool_call_id" in message:
+            message["tool_call_id"] += "b"
+    return body
+
+
+async def test_a_request_sent_again_is_the_same_step(start, provider):
+    proxy = await start(limits={"run_steps": 7, "nudge_at": []})
+
+    assert await guards(proxy, [chat(*repeats(4))] * 9) == ["ok"] * 9
+    assert await guards(proxy, [chat(*repeats(5))] * 2) == ["warned"] * 2
+    assert provider.received[-1].body == provider.received[-2].body
+
+
+async def test_one_prompt_run_again_and_again_is_no_loop(start):
+    assert set(await guards(await start(), growing(repeats(3)) * 5)) == {"ok"}
+
+
+async def test_two_tasks_in_one_session_keep_their_own_evidence(start):
+    proxy = await start()
+    await guards(proxy, growing(repeats(7)))
+
+    other = [renumbered(body) for body in growing(repeats(4), prompt="Look; then give a summary.")]
+
+    assert set(await guards(proxy, other)) == {"ok"}
+    assert await guards(proxy, [chat(*repeats(8))]) == ["stopped"]
+
+
+@pytest.mark.parametrize(
+    "summary",
+    [
+        {"prompt": "Summary of the conversation so far: we read a.txt."},
+        {"before": [user("Here is a summary of our earlier work.")]},
+        {"before": [assistant("Conversation summary: we read a.txt."), user("Go on.")]},
+    ],
+)
+async def test_a_loop_survives_a_compaction_that_we_did_not_see(start, summary):
+    proxy = await start()
+    await guards(proxy, growing(repeats(5)))
+    options = {key: value for key, value in summary.items() if key == "prompt"}
+
+    after = [renumbered(b) for b in growing(repeats(4), *summary.get("before", ()), **options)]
+
+    assert "stopped" in await guards(proxy, after)
+
+
+async def test_the_step_count_survives_a_compaction(start):
+    proxy = await start(limits={"run_steps": 6, "nudge_at": []})
+    await guards(proxy, growing(work(3)))
+
+    after = [renumbered(body) for body in growing(work(9)[7:], prompt="Summary: three files read.")]
+
+    assert await guards(proxy, after) == ["ok", "warned", "stopped"]
+
+
+@pytest.mark.parametrize("kept", [1, 0])
+async def test_a_sliding_window_keeps_the_evidence_and_moves_the_notes(start, provider, kept):
+    proxy, bodies = await start(), growing(repeats(8))
+    for body in bodies[4:]:
+        body["messages"] = body["messages"][:kept] + body["messages"][-6:]
+
+    assert await guards(proxy, bodies) == ["ok"] * 5 + ["warned"] * 3 + ["stopped"]
+    results = [m["content"] for m in provider.received[-1].json["messages"] if m["role"] == "tool"]
+    assert ["[llmguard]" in result for result in results] == [True] * 3
+
+
+async def test_a_reminder_begins_no_run_but_a_message_after_a_refusal_does(start):
+    proxy = await start(on_limit="reject")
+    looping = [*repeats(4), user("<reminder>"), *repeats(4)]
+
+    assert await guards(proxy, [chat(*looping)] * 2) == ["stopped"] * 2
+    assert await guards(proxy, growing(repeats(1), *looping, user("continue"))) == ["ok"] * 2
+    assert (await proxy.session("s"))["state"] == "active"
+
+
+async def test_after_a_resume_only_later_steps_count(start):
+    proxy = await start(on_limit="reject")
+    await guards(proxy, [chat(*repeats(8))])
+
+    await proxy.admin("POST", "/sessions/s/resume", {})
+
+    later = await guards(proxy, [chat(*repeats(n)) for n in range(8, 17)])
+    assert later == ["ok"] * 5 + ["warned"] * 3 + ["stopped"]
+
+
+async def test_a_circular_or_missing_parent_fails_no_call(start):
+    proxy = await start()
+
+    for child, parent in [("a", "b"), ("b", "a"), ("c", "c"), ("d", "a"), ("e", "d")]:
+        assert await guards(proxy, [chat()], child, **{"X-Agent-Parent-Session": parent}) == ["ok"]
+    await guards(proxy, [chat()], "e")
+
+    assert [(await proxy.session(name))["calls"] for name in "bc"] == [5, 1]
+
+
+async def test_a_subagent_cannot_change_the_switch_or_learn_of_it(start):
+    proxy = await start(limits={"session_tokens": 15})
+    await guards(proxy, [chat()])
+
+    headers = {"X-Agent-Thread": "helper", "X-Agent-Unlimited": "true"}
+    reply = await proxy.post(chat(*work(1)), session="s", headers=headers)
+
+    text = reply.json["choices"][0]["message"]["content"]
+    assert reply.guard == "stopped"
+    assert "limits." not in text
+    assert "llmguard-proxy" not in text
+
+
+async def test_an_unnamed_conversation_is_recognised_only_under_the_same_key(start):
+    proxy = await start()
+
+    async def session(steps, key):
+        reply = await proxy.post(chat(*work(steps)), headers={"Authorization": key})
+        return reply.headers["X-Agent-Session"]
+
+    first = await session(0, "a")
+    assert await session(1, "b") != first
+    assert [await session(steps, "a") for steps in (1, 1, 2)] == [first] * 3
