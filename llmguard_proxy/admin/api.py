@@ -6,14 +6,8 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
 from llmguard_proxy.admin import views
-from llmguard_proxy.domain import PICO, Json, State, picodollars
+from llmguard_proxy.domain import PICO, Json, Refusal, State, picodollars
 from llmguard_proxy.sessions.operator import Operator, Standing
-
-
-class Refusal(Exception):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.code = status, code
 
 
 class Input(BaseModel):
@@ -76,7 +70,7 @@ async def threads(operator: Operator, request: web.Request) -> Json:
 
 async def timeline(operator: Operator, request: web.Request) -> Json:
     _known(await operator.get(_id(request)))
-    return {"timeline": [views.describe_entry(e) for e in await operator.timeline(_id(request))]}
+    return {"timeline": views.describe_timeline(await operator.timeline(_id(request)))}
 
 
 async def stop(operator: Operator, request: web.Request) -> Json:

@@ -9,8 +9,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from llmguard_proxy.admin import api
-from llmguard_proxy.admin.api import Refusal
-from llmguard_proxy.domain import Json
+from llmguard_proxy.domain import Json, Refusal
 from llmguard_proxy.sessions.operator import Operator
 from llmguard_proxy.store.interface import StoreError
 

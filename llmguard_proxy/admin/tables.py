@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from rich.console import Group
 from rich.table import Table
@@ -11,8 +11,8 @@ from rich.text import Text
 from llmguard_proxy.domain import Json, picodollars
 from llmguard_proxy.reporting.text import dollars, plain
 
-# An id is shown whole, since it is copied into the next command. No header holds a longer one.
-WHOLE = 2**17
+# Room for the longest id with every character escaped: it is copied into the next command.
+WHOLE = 4000
 RECENT_ENTRIES = 20
 FIGURES = ("Tokens", "Cost", "Calls", "Step", "Run steps")
 GUARD_STYLES = {"warned": "yellow", "over-limit": "yellow", "stopped": "red"}
@@ -51,7 +51,7 @@ def _facts(session: Json) -> Table:
         "Session": text(session["id"], "bold"),
         "State": _state(session),
         "Why": text(session["finding"]),
-        "To go on": text(session["way_on"]),
+        "What next": text(session["way_on"]),
         "Tokens": Text(
             _share(session["tokens_used"], limits["session_tokens"])
             + " ({input:,} in, {cached_input:,} of them cached; {output:,} out)".format(**tokens)
@@ -85,7 +85,7 @@ def _thread(thread: Json) -> list[Text]:
 
 
 def _entry(entry: Json) -> list[Text]:
-    happened = [
+    happened: list[Any] = [
         ", ".join(entry["tools"]),
         entry["repeat"] and "repeat",
         entry["retries"] and f"retries: {entry['retries']}",

@@ -1,5 +1,6 @@
 """What the admin API says. Every field here is a promise to scripts: add, but never rename."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from llmguard_proxy.domain import Json
@@ -52,11 +53,21 @@ def describe_thread(thread: Thread) -> Json:
         "calls": thread.calls,
         "tokens_used": thread.tokens,
         "run_steps": thread.run.answers,
-        "stopped": thread.run.stopped_at is not None,
     }
 
 
-def describe_entry(entry: Entry) -> Json:
+def describe_timeline(entries: Sequence[Entry]) -> list[Json]:
+    """That a step brought nothing new is seen, and recorded, only at its thread's next request."""
+    described = []
+    next_saw_repeat: dict[str, bool] = {}
+    for entry in reversed(entries):
+        answered = entry.status < 400 and entry.guard != "stopped"
+        described.append(_entry(entry, answered and next_saw_repeat.get(entry.thread, False)))
+        next_saw_repeat[entry.thread] = entry.repeat
+    return described[::-1]
+
+
+def _entry(entry: Entry, repeat: bool) -> Json:
     return {
         "at": _time(entry.at),
         "kind": "call" if entry.status else "operator",
@@ -64,7 +75,7 @@ def describe_entry(entry: Entry) -> Json:
         "step": entry.step or None,
         "model": entry.model or None,
         "tools": entry.tools,
-        "repeat": entry.repeat,
+        "repeat": repeat,
         "guard": entry.guard,
         "reason": entry.reason,
         "text": entry.text or None,

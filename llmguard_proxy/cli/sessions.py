@@ -4,7 +4,7 @@ import json
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 from rich.console import Console, Group, RenderableType
@@ -128,11 +128,11 @@ def _add_filters(parser: ArgumentParser) -> None:
 
 def _add_budgets(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--add-tokens", type=_as(values.Tries), default=0, metavar="N", help="raise its limit")
-    add("--add-cost-usd", type=_as(values.Amount), default=0, metavar="USD", help="raise its cap")
+    add("--add-tokens", type=_as(values.Tries), default=0, metavar="N", help="tokens to add")
+    add("--add-cost-usd", type=_as(values.Amount), default=0, metavar="USD", help="dollars to add")
 
 
-def _as(kind: object) -> Callable[[str], object]:
+def _as(kind: Any) -> Callable[[str], object]:
     """Reads a flag as a setting of that kind is read."""
 
     def read(text: str) -> object:

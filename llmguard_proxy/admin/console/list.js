@@ -55,10 +55,9 @@ function toolbar(place) {
     }));
 }
 
-function results({ sessions, next }) {
+function results({ sessions }) {
   if (!sessions.length) {
-    const title = next ? "No match among these sessions" : "No session matches";
-    return empty(title, html("p", {}, html("a", { href: "#" }, "Show all sessions")));
+    return empty("No session matches", html("p", {}, html("a", { href: "#" }, "Show all sessions")));
   }
   return html("table.sessions", {},
     html("thead", {}, html("tr", {}, COLUMNS.map((name) => html("th", { scope: "col" }, name)))),

@@ -36,11 +36,11 @@ function drawing(entries, values, { name, used, limit, write }) {
   const most = Math.max(...values);
   const showsLimit = limit !== null && limit <= most * FARTHEST_LIMIT;
   const ticks = roundTicks(Math.max(most, showsLimit ? limit : 0) * 1.05 || 1);
-  const x = (at) => (100 * (at + 1)) / entries.length;
+  const x = (at) => (100 * at) / Math.max(1, entries.length - 1);
   const y = (value) => 100 - (100 * value) / ticks.at(-1);
   const far = limit === null ? "No limit" : `Limit ${write(limit)}, far above: ${format.percent(used / limit)} used`;
   return svg("svg", { role: "img", "aria-label": `${name} used, call by call: ${write(most)} so far` },
-    stretches(entries).filter(isLoop).map((loop) => shade(x(loop.at - 1), x(loop.at + loop.entries.length - 1))),
+    stretches(entries).filter(isLoop).map((loop) => shade(x(loop.at), x(loop.at + loop.entries.length - 1))),
     ticks.map((tick) => [rule("grid", y(tick)), label("tick", 0, y(tick), write(tick))]),
     curve(values.map((value, at) => [x(at), y(value)])),
     showsLimit ? [rule("limit", y(limit)), label("limit", 0, y(limit), `Limit ${write(limit)}`)] : label("far", 0, 0, far),
@@ -56,14 +56,13 @@ function roundTicks(top) {
   return Array.from({ length: Math.ceil(top / step) + 1 }, (_, at) => at * step);
 }
 
-const isLoop = ({ repeat, entries }) => repeat && entries.length > 1;
+const isLoop = (stretch) => stretch.loops;
 const shade = (from, to) => svg("rect.repeats", { x: `${from}%`, width: `${to - from}%`, height: "100%" });
 const rule = (kind, y) => svg(`line.${kind}`, { x2: "100%", y1: `${y}%`, y2: `${y}%` });
 const label = (kind, x, y, text) => svg(`text.${kind}`, { x: `${x}%`, y: `${y}%` }, text);
 
-// It starts level with the first entry, since older ones may have left the timeline.
 function curve(points) {
-  const line = `M0,${points[0][1]} L${points.join(" ")}`;
+  const line = `M${points.join(" ")} H100`;
   return svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
     svg("path.area", { d: `${line} V100 H0 Z` }),
     svg("path.line", { d: line }));

@@ -7,14 +7,15 @@ import { bar, budgets, chip, chips, tile, when } from "./parts.js";
 import { plot } from "./plot.js";
 import { timeline } from "./timeline.js";
 
-const HEADLINES = {
-  loop: "Stopped in a loop",
-  token_budget: "Stopped at its token budget",
-  cost_budget: "Stopped at its cost budget",
-  call_limit: "Stopped at its call limit",
-  step_limit: "Stopped at its step limit",
-  daily_budget: "Stopped at the daily budget",
-  operator: "Stopped by an operator",
+// For each reason: the headline, and the action that lifts the stop, if one can.
+const STOPS = {
+  loop: ["Stopped in a loop", "resume"],
+  token_budget: ["Stopped at its token budget", "addBudget"],
+  cost_budget: ["Stopped at its cost budget", "addBudget"],
+  call_limit: ["Stopped at its call limit"],
+  step_limit: ["Stopped at its step limit", "resume"],
+  daily_budget: ["Stopped at the daily budget"],
+  operator: ["Stopped by an operator", "resume"],
 };
 const SWITCH = [["Default", null], ["On", true], ["Off", false]];
 
@@ -70,13 +71,13 @@ function unlimitedSwitch(session) {
 }
 
 function banner({ reason, finding, way_on }) {
-  const needsBudget = reason === "token_budget" || reason === "cost_budget";
+  const [headline, action] = STOPS[reason];
   return html("section.banner", {},
     html("div", {},
-      html("h2", {}, HEADLINES[reason] ?? "Stopped"),
+      html("h2", {}, headline),
       html("p", {}, finding),
       html("p.muted", {}, withCode(way_on))),
-    button("button.primary", needsBudget ? "addBudget" : "resume", "Resume"));
+    action && button("button.primary", action, "Resume"));
 }
 
 // The proxy puts commands and settings between backticks.
@@ -85,14 +86,14 @@ const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? html("cod
 function totals(session) {
   const { input, cached_input, output } = session.tokens;
   const { tokens, cost, calls } = budgets(session);
-  const cached = input ? `, ${format.percent(cached_input / input)} cached` : "";
+  const cached = cached_input ? `, ${format.percent(cached_input / input)} cached` : "";
   const guessed = session.estimated_calls;
   return html("dl.tiles.card", {},
     budgetTile(tokens, `${format.short(input)} in${cached} · ${format.short(output)} out`),
     budgetTile(cost, cost.used === null
       ? "A model's price is not known"
       : guessed > 0 && `${format.count(guessed, "call")} estimated`),
-    budgetTile(calls, `${session.calls_in_flight} in flight`),
+    budgetTile(calls, session.calls_in_flight > 0 && `${session.calls_in_flight} in flight`),
     tile("Retries", format.whole(session.retries)));
 }
 
@@ -108,8 +109,7 @@ function threadList(threads, { limits }) {
     html("tr", {},
       html("td", {}, html("span.chips", {},
         html("span.label", {}, thread.label),
-        thread.subagent && chip("plain", "subagent"),
-        thread.stopped && chip("stopped", "stopped"))),
+        thread.subagent && chip("plain", "subagent"))),
       html("td", {}, format.whole(thread.run_steps), html("span.muted", {}, ofLimit)),
       html("td", {}, format.whole(thread.calls)),
       html("td", {}, format.short(thread.tokens_used)));

@@ -13,20 +13,31 @@ export function tone(entry) {
   return entry.retries ? "retry" : "plain";
 }
 
-// Runs of neighbouring entries that are all repeats, or all not.
+// Fewer entries than this are not worth a frame: healthy agents repeat a step now and then.
+const SHORTEST_LOOP = 3;
+
+// Cuts the timeline into loops and what lies between them.
 export function stretches(entries) {
   const found = [];
   entries.forEach((entry, at) => {
-    if (found.at(-1)?.repeat !== entry.repeat) found.push({ repeat: entry.repeat, at, entries: [] });
+    const loops = isInLoop(entry, entries[at - 1], entries[at + 1]);
+    if (found.at(-1)?.loops !== loops) found.push({ loops, at, entries: [] });
     found.at(-1).entries.push(entry);
   });
-  return found;
+  return found.map((each) => ({ ...each, loops: each.loops && each.entries.length >= SHORTEST_LOOP }));
+}
+
+// Besides its repeats, a loop has the step that they repeat, and the note or stop that it earned.
+function isInLoop(entry, before, after) {
+  const begins = after?.repeat && entry.kind === "call" && String(entry.tools) === String(after.tools);
+  const ends = before?.repeat && entry.reason === "loop";
+  return Boolean(entry.repeat || begins || ends);
 }
 
 export function timeline(entries, namesThreads) {
-  const rows = ({ repeat, entries }) => {
-    const steps = entries.toReversed().map((entry) => step(entry, namesThreads));
-    return repeat && steps.length > 1 ? loop(entries, steps) : steps;
+  const rows = ({ loops, entries }) => {
+    const steps = entries.toReversed().map((entry) => step(entry, namesThreads, loops));
+    return loops ? loop(entries, steps) : steps;
   };
   return html("section.card.timeline", {},
     html("header", {}, html("h2", {}, "Timeline"), html("span.muted", {}, "Newest first")),
@@ -34,23 +45,24 @@ export function timeline(entries, namesThreads) {
 }
 
 function loop(entries, steps) {
+  const taken = entries.filter((entry) => entry.guard !== "stopped");
   return html("li.loop", { "data-key": `loop ${entries[0].at}` },
-    html("p", {}, `${steps.length} calls in a row that brought nothing new`),
+    html("p", {}, `Repeating itself for ${format.count(taken.length, "step")}`),
     html("ol", {}, steps));
 }
 
-function step(entry, namesThreads) {
+function step(entry, namesThreads, framed) {
   const told = entry.kind === "call" && entry.text;
   return html(`li.step.${tone(entry)}`, { "data-key": entry.at },
     html("span.number", { title: entry.step && `Step ${entry.step} of its run` }, entry.step),
     html("span.dot"),
-    html("div.what", {},
-      html("div.chips", {},
-        action(entry),
-        remarks(entry),
-        namesThreads && entry.thread && html("small", {}, entry.thread)),
-      told && html("p.told", {}, told.replace(/^\[llmguard\]\s*/, ""))),
-    when(entry.at, format.clock));
+    html("div.chips", {},
+      action(entry),
+      entry.repeat && !framed && chip("note", "repeat"),
+      remarks(entry),
+      namesThreads && entry.thread && html("small", {}, entry.thread)),
+    when(entry.at, format.clock),
+    told && html("p.told", {}, told.replace(/^\[llmguard\]\s*/, "")));
 }
 
 function action({ kind, text, guard, reason, status, tools }) {
