@@ -1,0 +1,62 @@
+"""One recording through the loop guard and the step limit, by the code that the proxy runs."""
+
+from itertools import accumulate
+
+from msgspec import Struct
+
+from llmguard_proxy.config.models import Settings
+from llmguard_proxy.domain import Turn, Verdict
+from llmguard_proxy.guards import loops
+from llmguard_proxy.replay.run import Label, Recording
+from llmguard_proxy.sessions.decision import run_verdicts
+from llmguard_proxy.sessions.records import Session, Thread
+from llmguard_proxy.sessions.rules import rules_for
+from llmguard_proxy.sessions.threads import take_turn
+
+
+class Request(Struct):
+    """What the guards made of the request for one turn."""
+
+    turn: int
+    tools: list[str]  # whose results it brought
+    repeat: bool
+    verdict: Verdict | None
+    size: int  # characters of content and arguments
+
+
+class Played(Struct):
+    name: str
+    label: Label | None
+    onset: int
+    requests: list[Request]
+
+    def first(self, *, stop: bool) -> Request | None:
+        """The first stop, or else the first note before it."""
+        for request in self.requests:
+            if request.verdict and request.verdict.stop:
+                return request if stop else None
+            if request.verdict and not stop:
+                return request
+        return None
+
+
+def play(recording: Recording, settings: Settings) -> Played:
+    """A recording goes on after a stop, as the run did, so later requests are judged too."""
+    rules = rules_for(Session("replay", 0, 0), settings)
+    thread, requests = Thread(label="replay"), []
+    sizes = accumulate(map(_size, recording.turns))
+    for index, (turn, size) in enumerate(zip(recording.turns, sizes, strict=True)):
+        if index:
+            seconds = recording.seconds.get(index)
+            take_turn(thread, turn, recording.tools, rules.policy.loops, seconds)
+        verdict = max(run_verdicts(thread, rules), key=lambda found: found.stop, default=None)
+        tools, repeat = [call.name for call in turn.calls], loops.is_repeat(thread.evidence)
+        requests.append(Request(index, tools, repeat, verdict, recording.system_chars + size))
+        if index in recording.compactions:
+            loops.record_compaction(thread.evidence)
+    return Played(recording.name, recording.label, recording.onset, requests)
+
+
+def _size(turn: Turn) -> int:
+    arguments = sum(len(call.arguments) for call in turn.calls)
+    return len(turn.text) + arguments + sum(len(r.text) for r in turn.results) + len(turn.said)

@@ -1,0 +1,154 @@
+"""Finds the runs in a file's values: requests, lists of messages, or a CLI's session log."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import Any, get_args
+
+from llmguard_proxy.dialects import DIALECTS
+from llmguard_proxy.dialects.interface import UnknownShape
+from llmguard_proxy.dialects.responses.items import authors_of, kinds_of
+from llmguard_proxy.dialects.turns import leading_system_texts
+from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, parse
+from llmguard_proxy.domain import Json, digest
+from llmguard_proxy.replay import logs
+from llmguard_proxy.replay.files import Complain, Line
+from llmguard_proxy.replay.run import Label, Recording
+
+_HISTORY_FIELDS = {
+    "chat": "messages",
+    "messages": "messages",
+    "responses": "input",
+    "gemini": "contents",
+}
+# Where request logs and batch files keep a body.
+_WRAPPERS = ("body", "request")
+
+
+class Unreadable(Exception):
+    """Its text says what is wrong with one value, and quotes none of it."""
+
+
+def find_recordings(file: str, lines: Iterable[Line], complain: Complain) -> Iterator[Recording]:
+    log: list[Line] = []
+    loose: list[Line] = []  # one message a line
+    unnamed: dict[str, list[Recording]] = {}
+    for line in _without_lists(lines):
+        if logs.is_entry(line.value, in_log=bool(log)):
+            log.append(line)
+        elif _is_message(line.value):
+            loose.append(line)
+        elif recording := _try_reading(file, line, complain):
+            if recording.label or _name(line.value):
+                yield recording
+            else:
+                _join(unnamed, recording)
+    yield from sorted((one for runs in unnamed.values() for one in runs), key=lambda run: run.line)
+    if loose:
+        whole = Line(loose[0].number, [line.value for line in loose])
+        yield from filter(None, [_try_reading(file, whole, complain)])
+    yield from logs.read(file, log)
+
+
+def _without_lists(lines: Iterable[Line]) -> Iterator[Line]:
+    """A list is one conversation if it holds messages, and else a list of runs."""
+    for line in lines:
+        if isinstance(line.value, list) and line.value and not _is_message(line.value[0]):
+            yield from (Line(line.number, value) for value in line.value)
+        else:
+            yield line
+
+
+def _is_message(value: object) -> bool:
+    fields = as_dict(value)
+    return "role" in fields or "call_id" in fields or fields.get("type") == "reasoning"
+
+
+def _name(value: object) -> str:
+    name = as_dict(value).get("id")
+    return str(name) if isinstance(name, str | int) else ""
+
+
+def _join(unnamed: dict[str, list[Recording]], recording: Recording) -> None:
+    """In a log of requests, one that adds a turn to an earlier one is the same run."""
+    *_, before, whole = accumulate(map(repr, recording.turns), digest, initial="")
+    if unnamed.get(before):
+        earlier = unnamed[before].pop(0)
+        recording.name, recording.line = earlier.name, earlier.line
+    unnamed.setdefault(whole, []).append(recording)
+
+
+def _try_reading(file: str, line: Line, complain: Complain) -> Recording | None:
+    try:
+        return _read(file, line)
+    except (Unreadable, UnknownShape) as error:
+        complain(line.number, str(error))
+        return None
+
+
+def _read(file: str, line: Line) -> Recording:
+    record = line.value if isinstance(line.value, dict) else {"messages": line.value}
+    body = _unwrap(record)
+    items = next((body[key] for key in _HISTORY_FIELDS.values() if body.get(key)), None)
+    if isinstance(body.get("input"), str):
+        items = [{"role": "user", "content": body["input"]}]
+    if not isinstance(items, list) or not any(map(_is_message, items)):
+        raise Unreadable("not a request, a list of messages or a session log")
+    dialect = _dialect(as_dicts(items), body)
+    conversation = DIALECTS[dialect].read({**body, _HISTORY_FIELDS[dialect]: items}, "", {})
+    if conversation.previous:
+        raise Unreadable("this request builds on history that the provider kept")
+    label, turns = _label(record), list(conversation.turns)
+    if label and len(turns) > 1 and not _ends_with_answer(items):
+        turns.pop()  # a finished run made no request after its last result
+    return Recording(
+        name=_name(record) or f"{file}:{line.number}",
+        line=line.number,
+        turns=turns,
+        tools=conversation.tools,
+        system_chars=sum(map(len, leading_system_texts(items))),
+        label=label,
+        onset=_onset(record) if label == "stuck" else 0,
+    )
+
+
+def _unwrap(record: Json) -> Json:
+    for key in _WRAPPERS:
+        inner = parse(record[key]) if isinstance(record.get(key), str) else record.get(key)
+        if isinstance(inner, dict):
+            return inner
+    return record
+
+
+def _dialect(items: list[Json], body: Json) -> str:
+    """By the items, since a bare list has no field to tell by. Plain text reads alike in all."""
+    if any("parts" in item for item in items):
+        return "gemini"
+    blocks = {as_text(part.get("type")) for item in items for part in as_dicts(item.get("content"))}
+    if "tool_use" in blocks or "tool_result" in blocks:
+        return "messages"
+    typed = "input_text" in blocks or any("call_id" in item for item in items)
+    return "responses" if typed or "input" in body else "chat"
+
+
+def _ends_with_answer(items: list[Any]) -> bool:
+    role = as_dict(items[-1]).get("role")
+    return role in ("assistant", "model") or authors_of(kinds_of(items[-1:])) == ["model"]
+
+
+def _label(record: Json) -> Label | None:
+    given = record.get("label")
+    if given is None or given == "":
+        return None
+    labels: tuple[Label, ...] = get_args(Label)
+    for label in labels:
+        if as_text(given).strip().lower() == label:
+            return label
+    raise Unreadable("`label` must be healthy or stuck")
+
+
+def _onset(record: Json) -> int:
+    onset = record.get("onset") or 0
+    number = parse(onset) if isinstance(onset, str) else onset
+    if type(number) not in (int, float) or number < 0 or number % 1:
+        raise Unreadable("`onset` must be the number of a turn")
+    return int(number)
