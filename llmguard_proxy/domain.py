@@ -89,6 +89,7 @@ class ToolCall(Struct, frozen=True):
     id: str  # empty where the provider gives none; such calls meet their results in order
     name: str
     arguments: str  # JSON text, or free text for a tool that takes it
+    seal: str = ""  # the provider's signature on it, which tells apart equal calls with no id
 
 
 class ToolResult(Struct, frozen=True):
@@ -127,6 +128,7 @@ class Conversation(Struct):
     compaction: bool = False  # asks for a summary that will replace the history
     previous: str | None = None  # the provider's id for the history that it keeps
     kept: bool = False  # a later request may name this one's answer as `previous`
+    appends: bool = False  # `previous` is a history that only the provider's answers can add to
 
 
 class Answer(Struct):

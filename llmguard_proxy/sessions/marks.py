@@ -15,7 +15,8 @@ def anchor(turn: Turn) -> str:
 def answer_mark(answer: Answer | Turn) -> str:
     """The same for an answer as the provider sent it and as the client sends it back."""
     if answer.calls:
-        return digest(*[f"{c.id} {c.name} {_respelled(c.arguments)}" for c in answer.calls])
+        calls = answer.calls
+        return digest(*[f"{c.id or c.seal} {c.name} {_respelled(c.arguments)}" for c in calls])
     return digest(answer.text[:OPENING_CHARS].strip()[: OPENING_CHARS // 2])
 
 

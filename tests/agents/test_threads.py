@@ -2,9 +2,7 @@
 
 import pytest
 
-from tests.support.agents import CARRYING, LOOP, guards
-
-pytestmark = pytest.mark.parametrize("agent", CARRYING)
+from tests.support.agents import CARRYING, LOOP, Chat, Gemini, Messages, Responses, guards
 
 SUMMARY_REQUEST = (
     "Your task is to create a detailed summary of the conversation so far, "
@@ -37,7 +35,16 @@ def codex(depth):
     return {"session-id": "job", "thread-id": f"t{depth}", **(subagent if depth else {})}
 
 
-every_family = pytest.mark.parametrize("family", [ours, opencode, claude_code, codex])
+# Each way of naming a subagent, in the API that goes with it.
+every_family = pytest.mark.parametrize(
+    ("agent", "family"),
+    [(Gemini, ours), (Chat, opencode), (Messages, claude_code), (Responses, codex)],
+)
+
+
+@pytest.fixture(params=CARRYING)
+def agent(request):
+    return request.param
 
 
 @every_family

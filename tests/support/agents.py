@@ -4,6 +4,7 @@ Each keeps its history as real clients do, sends back all that the model gave it
 tool, `bash`, which pretends to run `echo`.
 """
 
+import base64
 import copy
 import json
 from dataclasses import dataclass
@@ -251,6 +252,9 @@ class Gemini(Agent):
         [part] = content["parts"]
         if "text" in part:
             return part["text"], None
+        # Google's SDK decodes a signature, and encodes it again in the URL-safe alphabet.
+        signature = base64.b64decode(part["thoughtSignature"])
+        part["thoughtSignature"] = base64.urlsafe_b64encode(signature).decode()
         command = part["functionCall"]["args"]["command"]
         response = {"name": "bash", "response": {"output": self.run_tool(command)}}
         self.history.append({"role": "user", "parts": [{"functionResponse": response}]})

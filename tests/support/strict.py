@@ -120,7 +120,8 @@ class Strict(Mock):
             answers = [part for part in after["parts"] if "functionResponse" in part]
             require(len(calls) == len(answers), "Each function call needs one function response.")
             if calls:
-                signed = calls[0].get("thoughtSignature") in self._signed
+                signature = calls[0].get("thoughtSignature") or ""
+                signed = signature.replace("-", "+").replace("_", "/") in self._signed
                 require(signed, "Function call is missing a valid thought_signature.")
 
 

@@ -38,7 +38,7 @@ def write(body: Json, ask: Ask, move: Move, usage: Usage) -> Json:
     part: Json = {"text": move.text}
     if call := move.call:
         function = {"name": call.tool.name, "args": call.arguments}
-        part = {"functionCall": function, "thoughtSignature": new_id("EpwI")}
+        part = {"functionCall": function, "thoughtSignature": new_id("Ep+/")}
     return {
         "candidates": [{**_candidate(part), "finishReason": "STOP"}],
         "usageMetadata": {

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from llmguard_proxy.dialects.compaction import asks_for_summary
 from llmguard_proxy.dialects.content import join_media, print_media, print_voice, read_call
 from llmguard_proxy.dialects.interface import UnknownShape
@@ -105,9 +107,16 @@ def gather(draft: Draft, content: Json) -> None:
 
 def gather_answer(draft: Draft, part: Json) -> None:
     if call := as_dict(field(part, "functionCall")):
-        draft.calls.append(read_call(call.get("id"), call.get("name"), call.get("args")))
+        found = read_call(call.get("id"), call.get("name"), call.get("args"))
+        draft.calls.append(replace(found, seal=_seal(part)))
     elif not part.get("thought"):
         draft.text += as_text(part.get("text"))
+
+
+def _seal(part: Json) -> str:
+    """Google's own SDK sends a signature back in the other base64 alphabet."""
+    signature = as_text(field(part, "thoughtSignature"))
+    return signature.replace("-", "+").replace("_", "/").rstrip("=")
 
 
 def _gather_reply(draft: Draft, part: Json) -> None:
