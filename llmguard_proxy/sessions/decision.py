@@ -130,6 +130,8 @@ def _stop(
 def _may_finish(mode: OnLimit, conversation: Conversation, finished: bool) -> bool:
     if conversation.compaction:  # the client would take our text for its summary
         return False
+    if conversation.appends and conversation.turns[-1].results:
+        return False  # the provider would wait for these results for ever
     if mode != "auto":
         return mode == "finish"
     ordinary = conversation.turns[-1].results and not conversation.structured

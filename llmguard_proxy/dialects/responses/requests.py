@@ -40,6 +40,7 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         or asks_for_summary(turns[-1].last_said),
         previous=previous or None,
         kept=bool(previous) or body.get("store") is not False,
+        appends=bool(conversation_id(body)),
     )
 
 
