@@ -53,7 +53,11 @@ class Ledger:
                 raise
             text = stop_text(OPERATOR_STOP, ticket.place.session, subagent=ticket.place.subagent)
             ticket.decision.guard, ticket.decision.verdict = "stopped", OPERATOR_STOP
+            ticket.status = ticket.status or 402
             raise Refusal(402, "operator", text) from None
+        except Refusal as refusal:
+            ticket.status = ticket.status or refusal.status
+            raise
         finally:
             self._in_flight.pop(id(ticket), None)
             await self._settle(ticket)
