@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve demo test lint pins
+.PHONY: serve demo test test-system test-clients test-lowest test-on lint pins
 
 serve: .venv/ready
 	$(BIN)/llmguard-proxy serve $(ARGS)
@@ -12,6 +12,26 @@ demo: .venv/ready
 
 test: .venv/ready
 	$(BIN)/pytest -n 4 $(ARGS)
+
+# These need programs from outside Python; .ci/run shows which.
+test-system: .venv/ready
+	$(BIN)/pytest tests/system $(ARGS)
+
+test-clients:
+	tests/clients/run $(ARGS)
+
+# The tests again, on the oldest versions that pyproject.toml allows.
+test-lowest: $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip compile -q pyproject.toml --resolution lowest-direct -o .venv-lowest/pins.txt
+	$(BIN)/uv pip install -q --python .venv-lowest -c .venv-lowest/pins.txt -e . --group test
+	.venv-lowest/bin/pytest -n 4 $(ARGS)
+
+# And on another Python: make test-on PYTHON=python3.14
+test-on: $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(PYTHON) .venv-other
+	$(BIN)/uv pip install -q --python .venv-other -c requirements.txt -e . --group test
+	.venv-other/bin/pytest -n 4 $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -35,7 +35,10 @@ def of_shares(facts: Facts, notify: Notify, now: float) -> list[Noticed]:
         reason = share.verdict.reason
         verdict = Verdict(reason, False, share.verdict.finding, setting=budget.SETTINGS[reason])
         notice = _notice(facts, verdict, now)
-        notice.share = share.share
+        notice.share, notice.way_on = (
+            share.share,
+            way_on(verdict, facts.session.id, "To give it more"),
+        )
         notices += _paced(notice, facts, now)
     return notices
 
@@ -69,7 +72,7 @@ def _notice(facts: Facts, verdict: Verdict, now: float) -> Noticed:
 
 def _paced(notice: Noticed, facts: Facts, now: float) -> list[Noticed]:
     """A notice that follows too soon waits its turn; one behind that would say nothing new."""
-    key = f"{notice.kind}:{notice.reason}"
+    key = f"{notice.kind}:{notice.reason}:{notice.share or ''}"
     last = facts.session.told_at.get(key, 0.0)
     if last > now:
         return []

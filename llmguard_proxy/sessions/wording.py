@@ -13,26 +13,28 @@ def stop_text(verdict: Verdict, session: str, *, subagent: bool) -> str:
     return f"{SIGNATURE} Stopped: {verdict.finding} The task may be incomplete. {way}"
 
 
-def way_on(verdict: Verdict, session: str) -> str:
+def way_on(verdict: Verdict, session: str, lead: str = "To go on") -> str:
+    return f"{lead}, {_remedy(verdict, session)}."
+
+
+def _remedy(verdict: Verdict, session: str) -> str:
     if verdict.setting.startswith("prices."):
-        return f"To go on, add the setting {verdict.setting} (input and output, USD per million)."
+        return f"add the setting {verdict.setting} (input and output, in USD per million tokens)"
     match verdict.reason:
         case "loop":
-            return "To go on, send the agent a new message that says what to try instead."
+            return "send the agent a new message that says what to try instead"
         case "step_limit":
-            return 'To go on, send the agent a new message, such as "continue".'
+            return 'send the agent a new message, such as "continue"'
         case "token_budget":
-            command = _resume(session, "--add-tokens N")
-            return f"To go on, raise {verdict.setting} or run {command}."
+            return f"raise {verdict.setting} or run {_resume(session, '--add-tokens N')}"
         case "cost_budget":
-            command = _resume(session, "--add-cost-usd USD")
-            return f"To go on, raise {verdict.setting} or run {command}."
+            return f"raise {verdict.setting} or run {_resume(session, '--add-cost-usd USD')}"
         case "call_limit":
-            return f"To go on, raise {verdict.setting} or begin a new session."
+            return f"raise {verdict.setting} or begin a new session"
         case "daily_budget":
-            return f"To go on, raise {verdict.setting} or wait for midnight UTC."
+            return f"raise {verdict.setting} or wait for midnight UTC"
         case "operator":
-            return f"To go on, an operator can run {_resume(session)}."
+            return f"an operator can run {_resume(session)}"
 
 
 def _resume(session: str, *options: str) -> str:

@@ -64,9 +64,9 @@ class Proxy:
         return (await self.send("GET", "/metrics")).body.decode()
 
 
-async def start_process(arguments, log, **options):
+async def start_process(arguments, log, python=sys.executable, **options):
     """Start `serve` on a free port, and give the process and its URL once it listens."""
-    command = [sys.executable, "-m", "llmguard_proxy", "serve", "--port", "0", *arguments]
+    command = [python, "-m", "llmguard_proxy", "serve", "--port", "0", *arguments]
     with log.open("wb") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, **options)  # noqa: ASYNC220
     while not (found := re.search(r"listening on (http://\S+)", log.read_text())):

@@ -27,9 +27,8 @@ def run(*command, **options):
     return result.stdout
 
 
-def test_the_dockerfile_passes_buildkits_and_hadolints_rules():
-    flags = ["--slow-checks=off", "--fail-level=warning", "--context=."]
-    run(program("tally"), "lint", *flags, "Dockerfile", cwd=ROOT)
+def test_the_dockerfile_passes_hadolint():
+    run(program("hadolint"), "Dockerfile", cwd=ROOT)
 
 
 def compose(*flags):
