@@ -1,10 +1,12 @@
 """A model provider on loopback that needs no key. `script` says what its model does."""
 
 import json
+import os
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TypeVar
+from urllib.request import getproxies
 
 from aiohttp import web
 from msgspec import Struct
@@ -119,10 +121,27 @@ async def mock_provider(mock: Mock | None = None) -> AsyncIterator[Mock]:
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0).start()
-        mock.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-        yield mock
+        address = f"127.0.0.1:{runner.addresses[0][1]}"
+        mock.url = f"http://{address}"
+        with _reached_directly(address):
+            yield mock
     finally:
         await runner.cleanup()
+
+
+@contextmanager
+def _reached_directly(address: str) -> Iterator[None]:
+    """The user's HTTP_PROXY cannot reach this machine's loopback, so exempt the mock from it."""
+    proxies, before = getproxies(), os.environ.get("no_proxy")
+    if not proxies.keys() & {"http", "all"} or proxies.get("no") == "*":
+        yield
+        return
+    os.environ["no_proxy"] = f"{proxies.get('no', '')},{address}".lstrip(",")
+    try:
+        yield
+    finally:
+        del os.environ["no_proxy"]
+        os.environ.update({} if before is None else {"no_proxy": before})
 
 
 async def _send(request: web.Request, events: Iterable[bytes]) -> web.StreamResponse:

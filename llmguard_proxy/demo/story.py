@@ -17,7 +17,7 @@ from llmguard_proxy.events import Retried
 WIDTH = 100
 QUIET_STEPS_SHOWN = 5  # in a row; the rest of an uneventful stretch is one line
 LINE_SECONDS = 0.06  # on a terminal, so that the eye can follow
-STYLES = {"you": "bold cyan", "note": "yellow", "retry": "magenta", "stop": "red", "done": "green"}
+STYLES = {"you": "bold cyan", "note": "yellow", "retry": "blue", "stop": "red", "done": "green"}
 
 
 class Outcome(Struct):
@@ -38,7 +38,7 @@ class Story:
 
     def begin(self, proxy: str, provider: str) -> None:
         self._print(Text.assemble(("llmguard-proxy demo", "bold"), "  offline, with no key"))
-        self._print(Text(f"agent -> proxy at {proxy} -> mock provider at {provider}", "dim"))
+        self._print(Text(f"agent -> proxy {proxy} -> mock {provider}", "dim"))
 
     def begin_scene(self, scene: Scene) -> None:
         self._print("")
@@ -100,7 +100,7 @@ class Story:
 
     def _summary(self) -> Table:
         table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        for side in ("With the proxy", "Without it"):
+        for side in ("Guarded", "Unguarded"):
             table.add_column(side)
             table.add_column("tokens", justify="right")
             table.add_column("cost", justify="right")

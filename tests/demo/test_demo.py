@@ -31,7 +31,10 @@ def test_the_tour_meets_each_guard_whatever_the_users_settings_and_leaves_nothin
     (home / "config.yaml").write_text("unlimited: {default: true}")
     env = {**os.environ, "LLMGUARD_LOOPS__ENABLED": "false", "COLUMNS": "100"}
 
-    done = subprocess.run(COMMAND, env=env, capture_output=True, text=True, check=True)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        env["HTTP_PROXY"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        done = subprocess.run(COMMAND, env=env, capture_output=True, text=True, check=True)
 
     assert done.stderr == ""
     assert re.findall(r"with the proxy +(.+?): (\d+) call", done.stdout) == [

@@ -1,5 +1,7 @@
 """The mock provider, spoken to directly."""
 
+from urllib.request import proxy_bypass
+
 import anthropic
 import openai
 import pytest
@@ -115,6 +117,19 @@ async def test_what_it_remembers_is_bounded(direct, mock):
         await Chat(direct, "hello").step()
 
     assert (mock.calls, len(mock.asked)) == (REQUESTS_KEPT + 1, REQUESTS_KEPT)
+
+
+async def test_it_is_exempt_from_the_users_http_proxy_while_it_runs(monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://proxy.invalid")
+    monkeypatch.setenv("NO_PROXY", "intranet")
+
+    async with mock_provider() as mock:
+        address = mock.url.removeprefix("http://")
+        assert proxy_bypass(address)
+        assert proxy_bypass("intranet")
+
+    assert not proxy_bypass(address)
+    assert proxy_bypass("intranet")
 
 
 async def test_the_openai_sdk_reads_its_streams_and_models(mock):
