@@ -11,7 +11,7 @@ demo: .venv/ready
 	$(BIN)/llmguard-proxy demo $(ARGS)
 
 test: .venv/ready
-	$(BIN)/pytest -n 4 $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 # These need programs from outside Python; .ci/run shows which.
 test-system: .venv/ready
@@ -25,13 +25,13 @@ test-lowest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/uv pip compile -q pyproject.toml --resolution lowest-direct -o .venv-lowest/pins.txt
 	$(BIN)/uv pip install -q --python .venv-lowest -c .venv-lowest/pins.txt -e . --group test
-	.venv-lowest/bin/pytest -n 4 $(ARGS)
+	.venv-lowest/bin/pytest -n 4 --dist loadfile $(ARGS)
 
 # And on another Python: make test-on PYTHON=python3.14
 test-on: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(PYTHON) .venv-other
 	$(BIN)/uv pip install -q --python .venv-other -c requirements.txt -e . --group test
-	.venv-other/bin/pytest -n 4 $(ARGS)
+	.venv-other/bin/pytest -n 4 --dist loadfile $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

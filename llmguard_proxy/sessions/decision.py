@@ -18,8 +18,8 @@ OF_A_RUN: tuple[Reason, ...] = ("loop", "step_limit")
 IN_EVERY_MODE: tuple[Reason, ...] = ("operator", "daily_budget")
 LENIENT: tuple[OnLimit, ...] = ("annotate", "observe")
 
-# A client's own retries of a refusal are over by then; what comes later is a person's doing.
-RETRIES_END_SECONDS = 60
+# Codex repeats a refused request for six seconds; what comes later is a person's doing.
+RETRIES_END_SECONDS = 10
 
 
 class Facts(Struct, kw_only=True):
