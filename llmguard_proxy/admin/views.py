@@ -52,7 +52,8 @@ def describe_thread(thread: Thread) -> Json:
         "subagent": thread.subagent,
         "calls": thread.calls,
         "tokens_used": thread.tokens,
-        "run_steps": thread.run.answers,
+        # The latest step's answer is in no history yet. A stopped step was never taken.
+        "run_steps": thread.run.answers + (thread.run.stopped_at is None),
     }
 
 
@@ -91,7 +92,7 @@ def after_resume(standing: Standing) -> str:
     if standing.stop:
         outcome = f"The session is still stopped. {standing.stop.finding} {standing.way_on}"
     else:
-        outcome = "The session's next call will go through."
+        outcome = "The session is active."
     return f"{outcome} Resuming cannot restart an agent that has ended: start it again yourself."
 
 

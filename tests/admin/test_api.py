@@ -184,6 +184,8 @@ async def test_a_stop_cuts_the_call_in_flight_and_holds_until_a_resume(start, pr
 
     assert (stopped["state"], stopped["reason"]) == ("stopped", "operator")
     assert (await asyncio.wait_for(call, 10)).reason == "operator"
+    timeline = (await proxy.admin("GET", "/sessions/job/timeline")).json["timeline"]
+    assert [entry["status"] for entry in timeline] == [None, 402]
     assert (await proxy.post(chat(*work(1)), session="job")).reason == "operator"
     resumed = (await proxy.admin("POST", "/sessions/job/resume")).json
     assert resumed["state"] == "active"
@@ -232,7 +234,7 @@ async def test_the_timeline_shows_the_loop_and_keeps_no_content(start, provider)
     assert [call["session_tokens_used"] for call in calls] == [*range(15, 121, 15), 120]
     assert {(call["kind"], call["thread"]) for call in calls} == {("call", thread["label"])}
     assert resume["kind"] == "operator"
-    assert (thread["calls"], thread["tokens_used"], thread["subagent"]) == (8, 120, False)
+    assert (thread["calls"], thread["tokens_used"], thread["run_steps"]) == (8, 120, 8)
     assert b"a.txt" not in reply.body and b"the same text" not in reply.body
 
 
@@ -274,6 +276,8 @@ async def test_a_repeat_is_marked_in_its_own_thread(start):
 
     repeated = [(entry["thread"], entry["step"]) for entry in timeline if entry["repeat"]]
     assert repeated == [("stuck", 2), ("stuck", 3)]
+    threads = (await proxy.admin("GET", "/sessions/job/threads")).json["threads"]
+    assert {thread["label"]: thread["run_steps"] for thread in threads} == {"stuck": 4, "busy": 4}
 
 
 async def test_the_timeline_has_the_status_that_the_client_got(start, provider):

@@ -63,20 +63,35 @@ async def test_sign_in_watch_a_loop_get_stopped_and_resume_it(page, serve, provi
 
     await proxy.post(chat(), session="nightly")
     await page.get_by_role("link", name="nightly").click()
-    await expect(page.locator(".title")).to_contain_text("Active")
+    await expect(page.locator(".chip.state")).to_have_text("Active")
     for times in range(1, 9):
         await proxy.post(chat(*repeats(times)), session="nightly")
     await expect(page.get_by_role("heading", name="Stopped in a loop")).to_be_visible()
     await expect(page.locator(".loop .step")).to_have_count(9)
-    await expect(page.get_by_text("Repeating itself for 8 steps")).to_be_visible()
     for kind, number in {"note": 3, "retry": 1, "stop": 1}.items():
         await expect(page.locator(f".step.{kind}")).to_have_count(number)
         await expect(page.locator(f".plot circle.{kind}")).to_have_count(number)
 
     await button(page, "Resume").click()
     await expect(page.get_by_role("status")).to_contain_text("cannot restart an agent")
-    await expect(page.locator(".title")).to_contain_text("Active")
+    await expect(page.locator(".chip.state")).to_have_text("Active")
     assert (await proxy.post(chat(*repeats(9)), session="nightly")).guard == "ok"
+
+
+async def test_a_page_that_was_kept_live_equals_a_fresh_one(page, start):
+    proxy = await start(limits={"session_tokens": 300})
+    await page.clock.set_fixed_time("2000-01-01")  # so that no "5 s ago" moves on
+
+    for name, place in {"first": "session=first", "second": ""}.items():
+        await proxy.post(chat(), session=name)
+        await visit(page, proxy, place)
+        await expect(page.locator(".chip.state").first).to_have_text("Active")
+        for times in range(1, 9):
+            await proxy.post(chat(*repeats(times)), session=name)
+        await expect(page.locator(".chip.state").first).to_contain_text("Stopped")
+        live = await page.locator("#page").text_content()
+        await page.reload()
+        await expect(page.locator("#page")).to_have_text(live)
 
 
 async def test_a_link_signs_in_and_leaves_no_token_behind(page, start):

@@ -43,7 +43,7 @@ const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.dataset
 
 function patch(current, wanted) {
   if (!current || current.isEqualNode(wanted)) return current ?? wanted;
-  if (current.nodeType === Node.TEXT_NODE) return wanted;
+  if (current.nodeType === Node.TEXT_NODE) return Object.assign(current, { data: wanted.data });
   for (const name of current.getAttributeNames()) {
     if (!wanted.hasAttribute(name)) current.removeAttribute(name);
   }

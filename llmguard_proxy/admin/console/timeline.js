@@ -45,9 +45,8 @@ export function timeline(entries, namesThreads) {
 }
 
 function loop(entries, steps) {
-  const taken = entries.filter((entry) => entry.guard !== "stopped");
   return html("li.loop", { "data-key": `loop ${entries[0].at}` },
-    html("p", {}, `Repeating itself for ${format.count(taken.length, "step")}`),
+    html("p", {}, "The agent repeats itself"),
     html("ol", {}, steps));
 }
 
