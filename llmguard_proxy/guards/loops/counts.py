@@ -8,6 +8,7 @@ from llmguard_proxy.guards.loops.evidence import (
     REMEMBERED_CHARS,
     Evidence,
     Kind,
+    Replays,
     Respawns,
     Rut,
     Stall,
@@ -17,7 +18,7 @@ from llmguard_proxy.guards.loops.evidence import (
     unpack,
 )
 from llmguard_proxy.guards.loops.pairs import Pair
-from llmguard_proxy.guards.loops.prints import to_bytes
+from llmguard_proxy.guards.loops.prints import HASH_CHARS, to_bytes
 
 # From our answer to the next request: a wait this long really paused.
 PAUSE_SECONDS = 2
@@ -27,14 +28,17 @@ MINUTE = 60
 def count_wait(evidence: Evidence, step: Step, pairs: list[Pair], seconds: float | None) -> None:
     """A wait is a stall with pauses in it. Each pause starts the other counts afresh."""
     pauses = any(map(_pauses, pairs))
+    slow = seconds is not None and seconds >= PAUSE_SECONDS
+    weight = min(1, seconds / MINUTE) if seconds and slow else 1
     if evidence.wait is None:
         if not pauses:
             return
         # The first look was news, so nobody read whether it said "pending". It counts too.
-        evidence.wait = Wait(int(any(earlier.pairs == step.pairs for earlier in evidence.steps)))
+        looked_before = any(earlier.pairs == step.pairs for earlier in evidence.steps)
+        evidence.wait = Wait(weight if looked_before else 0)
     wait, before = evidence.wait, int(evidence.wait.count)
-    if seconds is not None and seconds >= PAUSE_SECONDS:
-        wait.count += min(1, seconds / MINUTE)
+    if slow:
+        wait.count += weight
         wait.slept = wait.slept or pauses
     elif wait.slept and step.pairs not in evidence.stall.pairs:
         pauses = False  # a quick look after a real pause is part of that pause
@@ -87,6 +91,24 @@ def count_rut(evidence: Evidence, pairs: list[Pair]) -> None:
         evidence.rut = Rut(opening, rut.count + 1, rut.stale + 1, fruitless)
 
 
+def count_replays(evidence: Evidence, pairs: list[Pair], window: int) -> None:
+    """An edit by line numbers has a new result each time, so only the calls are compared."""
+    pair, replays = pairs[0], evidence.replays
+    if len(pairs) > 1 or evidence.wait:
+        evidence.replays = None
+    elif pair.call.role != "edits":
+        if replays:
+            replays.failing = signs.says_failure(pair.result.text, pair.result.failed)
+            evidence.replays = replays if replays.failing or pair.kind is Kind.STALE else None
+    elif pair.call.call in evidence.edits:
+        replays = replays or Replays()
+        edits = replays.edits if pair.call.call in replays.edits else replays.edits + pair.call.call
+        evidence.replays = Replays(replays.count + 1, edits[: 2 * HASH_CHARS])
+    else:
+        evidence.edits = (evidence.edits + pair.call.call)[-window * HASH_CHARS :]
+        evidence.replays = None
+
+
 def count_respawns(evidence: Evidence, pairs: list[Pair], window: int) -> None:
     """Steps that bring back a stopped subagent, until the same tool brings back anything else."""
     stopped = [pair.call.name for pair in pairs if signs.holds_our_stop(pair.result.text)]
@@ -101,9 +123,12 @@ def count_respawns(evidence: Evidence, pairs: list[Pair], window: int) -> None:
 
 
 def _pauses(pair: Pair) -> bool:
-    if pair.call.role:
-        return pair.call.role == "waits"
-    return pair.kind is not Kind.NEW and signs.says_pending(pair.result.text)
+    """What is sent may be "queued", and a plan "in progress", with nobody waiting for either."""
+    if pair.call.role == "waits":
+        return True
+    if pair.kind is Kind.NEW or pair.call.role in ("sends", "thinks"):
+        return False
+    return signs.says_pending(pair.result.text)
 
 
 def _fruitless(answers: str, pair: Pair, alike: int) -> int:

@@ -62,7 +62,7 @@ def judge(evidence: Evidence, settings: Loops) -> Verdict | None:
 
 def _is_plain_progress(evidence: Evidence) -> bool:
     """As most steps are; they need no detector."""
-    streak = evidence.echo.count > 1 or evidence.view or evidence.respawns
+    streak = evidence.echo.count > 1 or evidence.view or evidence.replays or evidence.respawns
     return evidence.steps[-1].kind is Kind.NEW and not streak
 
 
@@ -178,6 +178,14 @@ def _reworded_repeat(evidence: Evidence, settings: Loops) -> Found | None:
     return _at(evidence.rut.fruitless, _stalled(evidence), settings.warn_at, stop_at)
 
 
+def _replayed_edits(evidence: Evidence, settings: Loops) -> Found | None:
+    """One script sent again and again may be polling. Two or more are going back and forth."""
+    replays = evidence.replays
+    if replays is None or not replays.failing or len(unpack(replays.edits)) < 2:
+        return None
+    return _at(replays.count, evidence.steps[-2:], settings.warn_at, settings.stop_at)
+
+
 def _endless_wait(evidence: Evidence, settings: Loops) -> Found | None:
     wait, stop_at = evidence.wait, settings.wait_stop_at
     if wait is None or stop_at is None or evidence.steps[-1].kind is Kind.NEW:
@@ -253,6 +261,11 @@ DETECTORS = {
     "reworded_repeat": Detector(
         _reworded_repeat,
         "{count} calls in a row to {tools}, reworded or not, have met the same answer or error.",
+        CHANGE_COURSE,
+    ),
+    "replayed_edits": Detector(
+        _replayed_edits,
+        "{count} edits have only repeated earlier ones, and the check still fails ({tools}).",
         CHANGE_COURSE,
     ),
     "endless_wait": Detector(

@@ -63,6 +63,14 @@ class Rut(Struct, array_like=True):
     fruitless: int = 0  # how many got this very answer, or an error that begins this way
 
 
+class Replays(Struct, array_like=True):
+    """Old edits sent again, with nothing but repeats and failures between them."""
+
+    count: int = 0
+    edits: str = ""  # the first two different ones
+    failing: bool = False  # the last step was a check that failed
+
+
 class Respawns(Struct, array_like=True):
     tool: str  # that brought the first of them; empty for a user message
     count: int = 0
@@ -79,6 +87,8 @@ class Evidence(Struct, omit_defaults=True):
     echo: Streak = field(default_factory=Streak)  # steps that got one answer to new wordings
     view: Streak | None = None  # steps in which only a picture changed
     rut: Rut = field(default_factory=Rut)
+    edits: str = ""  # the latest calls that were edits
+    replays: Replays | None = None
     respawns: Respawns | None = None
     talking: bool = False  # the steps are exchanges with no tool call
     skipped: bool = False  # the last step counts neither for nor against the run

@@ -80,6 +80,7 @@ def _count(
     counts.count_echo(evidence, pairs)
     counts.count_view(evidence, pairs)
     counts.count_rut(evidence, pairs)
+    counts.count_replays(evidence, pairs, settings.window)
     counts.count_respawns(evidence, pairs, settings.window)
     evidence.steps.append(step)
     kept = max(settings.window, 2 * (settings.stop_at or 0))

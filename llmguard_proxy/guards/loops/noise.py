@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable
 from itertools import repeat
 
+from llmguard_proxy.guards.loops.prints import Role
 from llmguard_proxy.guards.loops.signs import says_failure
 
 # Of a longer result only the ends are masked; the middle is compared as it is.
@@ -64,17 +65,27 @@ _CURSORS = tuple(
     for label in ("cursor", "offset", "position", "watermark")
 )
 
-# In a receipt or a short error, any id that looks random is noise.
-_RANDOM = re.compile(
-    r"\b(?:[0-9a-f]{8}-[0-9a-f-]{27}|(?:0x|[a-z]{1,8}_)?(?=\d{0,30}[a-f])[0-9a-f]{12,64})\b"
-    r"|(?:(?<![a-z])id|receipt|\bref|reference)\W{1,5}(?=[\w-]{0,40}[a-z]\d)[\w-]{6,}+"
-    r"|(?:receipt|attempt|retry)\W{1,4}\d++|\bprocess \d{3,7}\b"
+# In a short result, a random id is noise unless it names a place in the work or a piece of it.
+_RANDOM = (
+    r"\b(?:[0-9a-f]{8}-[0-9a-f-]{27}|(?:[a-z]{1,8}_)?(?=\d{0,30}[a-f])[0-9a-f]{12,64})\b"
+    r"|(?:\bprocess|进程) ?\d{3,7}\b"
 )
-_MAYBE_RANDOM = re.compile(r"[0-9](?:[a-z]|[0-9]{2}|(?<=[a-z].)|(?<=[ty]\W.)|(?<=[ty]\W\W.))")
-_RECEIPT = re.compile(
-    r"\b(?:sent|delivered|accepted|queued|submitted|receipt|request|background)\b|已发送|发送成功"
+_LONG_ID = re.compile(_RANDOM, re.ASCII)
+# In a receipt or an error, so are shorter ids, addresses and counts of attempts.
+_ANY_ID = re.compile(
+    rf"{_RANDOM}|\b0x[0-9a-f]{{8,}}|(?:receipt|attempt|retry)\W{{1,4}}\d++\b"
+    r"|(?:(?<![a-z])id|receipt|\bref|reference)\W{1,5}(?=[\w-]{0,40}[a-z]\d)[\w-]{6,}+",
+    re.ASCII,
 )
-_PLACE = re.compile(r"cursor|next|page|commit|\[\s*[{\"]")
+# Far quicker than those two, and most results fail it.
+_MAYBE_ID = re.compile(r"[0-9](?:[a-z]|[0-9]{2}|(?<=[a-z].)|(?<=[ty]\W.)|(?<=[ty]\W\W.))")
+_RECEIPT = re.compile(r"\b(?:sent|delivered|accepted|queued|submitted|receipt|background)\b")
+_PLACE = re.compile(r"cursor|next|page|token|commit|游标|下一|カーソル|\[\s*[{\"]")
+_PIECE = re.compile(
+    r"\b(?:row|item|record|entry|job|task|order|block|sha|hash|head|after|new)s?(?![a-z])"
+    r"|processed|delet|remov|claim|generat|creat|migrat|处理|删除|创建|生成"
+)
+_WORDS = re.compile(r"[^\W\d_]{3}|[^\x00-\x7f]|\bok\b")
 
 # What a harness says under a result about the agent's own allowance.
 _ALLOWANCE = re.compile(
@@ -82,22 +93,34 @@ _ALLOWANCE = re.compile(
     r"|令牌|轮|トークン|токен"
 )
 _COUNTDOWN = ("left", "remain", "used", "usage", "restant", "übrig", "剩", "已用", "残り", "остал")
-_COUNTER = re.compile(r"\W{0,3}(turn|step|iteration)\W{1,3}\d+(?: ?/ ?| of )\d+\W{0,3}")
-_FOOTER_CUES = (*_COUNTDOWN, "turn", "step", "iteration")
-_FIGURE = re.compile(r"\d[\d.,]*")
+_COUNTER = re.compile(
+    r"(\W{0,3})(turn|step|iteration|(?:tool )?call|attempt)\W{1,3}\d+(?:(?: ?/ ?| of )\d+)?\W{0,3}"
+)
+_FOOTER_CUES = (*_COUNTDOWN, "turn", "step", "iteration", "call", "attempt")
+# A figure that counts something else, such as "500 rows", stays.
+_OF_ALLOWANCE = "|".join([_ALLOWANCE.pattern, *_COUNTDOWN, "of", "out", "more", "tool"])
+_FIGURE = re.compile(rf"\d(?<![\d.,]\d)[\d.,]*+(?! (?!{_OF_ALLOWANCE})[a-z])")
 
 
-def without_noise(text: str, *, failed: bool = False, receipt: bool = False) -> str:
-    """`failed` is the client's own flag; `receipt` says that the call sends something."""
+def without_noise(text: str, role: Role = "", *, failed: bool = False) -> str:
+    """`role` is the call's, and `failed` is the client's own flag."""
     if len(text) > 2 * MASKED_CHARS:
         head, tail = text[:MASKED_CHARS].lower(), text[-MASKED_CHARS:].lower()
         return _mask(head) + text[MASKED_CHARS:-MASKED_CHARS].lower() + _mask(_mask_footer(tail))
     masked = _mask(_mask_footer(text.strip().lower()))
-    if len(masked) <= RECEIPT_CHARS and _MAYBE_RANDOM.search(masked) and _RANDOM.search(masked):
-        is_receipt = (receipt or _RECEIPT.search(masked)) and not _PLACE.search(masked)
-        if is_receipt or says_failure(masked, failed):
-            return _RANDOM.sub("#", masked)
+    if len(masked) <= RECEIPT_CHARS and role != "takes" and _MAYBE_ID.search(masked):
+        return _mask_ids(masked, role, failed)
     return masked
+
+
+def _mask_ids(text: str, role: Role, failed: bool) -> str:
+    if not _ANY_ID.search(text) or _PLACE.search(text):
+        return text
+    if role == "sends" or _RECEIPT.search(text) or says_failure(text, failed):
+        return _ANY_ID.sub("#", text)
+    masked = _LONG_ID.sub("#", text)
+    is_the_answer = not _WORDS.search(masked)
+    return text if is_the_answer or _PIECE.search(text) else masked
 
 
 def _mask(text: str) -> str:
@@ -123,22 +146,22 @@ def _cut(pattern: re.Pattern[str], text: str, unit: str = "") -> str:
 
 
 def _mask_footer(text: str) -> str:
-    """The first line is never a footer: a result that is only a count is progress."""
+    """A footer follows something else: a result that is only a count is progress."""
     start = text.find("\n", -FOOTER_CHARS)
-    footer = text[start:]
+    footer = text[start + 1 :]
     if start < 0 or not any(map(footer.__contains__, _FOOTER_CUES)):
         return text
     lines = footer.split("\n")
-    for index in range(1, len(lines)):
-        if _counts_allowance(lines[index], set_apart=index > 1 and not lines[index - 1]):
-            lines[index] = _FIGURE.sub("#", lines[index])
-    return text[:start] + "\n".join(lines)
+    for index, line in enumerate(lines):
+        if _counts_allowance(line, set_apart=index > 0 and not lines[index - 1]):
+            lines[index] = _FIGURE.sub("#", line)
+    return text[: start + 1] + "\n".join(lines)
 
 
 def _counts_allowance(line: str, *, set_apart: bool) -> bool:
-    """Steps and iterations may be a job's own progress, unless a blank line sets them apart."""
+    """Steps and iterations may be a job's own progress, unless something sets them apart."""
     if counter := _COUNTER.fullmatch(line):
-        return set_apart or counter[1] == "turn"
+        return set_apart or counter[1] in ("[", "(", "<") or counter[2] == "turn"
     noun = _ALLOWANCE.search(line)
     if noun is None or not any(word in line for word in _COUNTDOWN):
         return False

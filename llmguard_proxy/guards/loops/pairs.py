@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from llmguard_proxy.domain import ToolResult
+from llmguard_proxy.guards.loops import signs
 from llmguard_proxy.guards.loops.evidence import Evidence, Kind
 from llmguard_proxy.guards.loops.noise import without_noise
 from llmguard_proxy.guards.loops.prints import CallPrint, short_hash, to_bytes
-from llmguard_proxy.guards.loops.signs import says_failure
 
 # Enough to tell one kind of error from another, and too little to reach what it quotes.
 OPENING_CHARS = 80
@@ -42,17 +42,24 @@ def match_results(
 
 
 def read_pair(evidence: Evidence, call: CallPrint, result: ToolResult) -> Pair:
-    masked = without_noise(result.text, failed=result.failed, receipt=call.role == "sends")
+    masked = without_noise(result.text, call.role, failed=result.failed)
     text = short_hash(to_bytes(masked))
     answer = short_hash(to_bytes(text + result.media)) if result.media else text
     key = short_hash((call.call + answer).encode())
     if key in evidence.seen:
         kind = Kind.REREAD if _is_reread(evidence, key) else Kind.STALE
-    elif answer in evidence.answers or not call.offered:
-        kind = Kind.FAILED if says_failure(result.text, result.failed) else Kind.NEW
     else:
-        kind = Kind.NEW
+        kind = Kind.FAILED if _fails_again(call, result, answer in evidence.answers) else Kind.NEW
     return Pair(call, result, kind, masked[:OPENING_CHARS], text, answer, key)
+
+
+def _fails_again(call: CallPrint, result: ToolResult, old_answer: bool) -> bool:
+    """A tool that is not listed may work all the same, so its result has the last word."""
+    if call.offered:
+        return old_answer and signs.says_failure(result.text, result.failed)
+    if signs.says_failure(result.text, result.failed):
+        return True
+    return old_answer and not signs.only_acknowledges(result.text)
 
 
 def _is_reread(evidence: Evidence, key: str) -> bool:

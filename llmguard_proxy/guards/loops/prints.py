@@ -17,14 +17,16 @@ NAME_CHARS = 128  # the longest that a provider accepts
 # A longer text is a file being written, whatever it says about sleeping.
 WAIT_CHARS = 2000
 
-Role = Literal["", "waits", "sends", "thinks"]
+Role = Literal["", "waits", "takes", "sends", "thinks", "edits"]
 
 _ROLES: dict[Role, re.Pattern[str]] = {
     "waits": re.compile(
         r"\b(?:a?wait|sleep|poll|watch|pause|delay)\b|等待"
         r"|\b(?:task|job|bash|shell|terminal|process|command|read) output\b"
     ),
-    "sends": re.compile(r"\b(?:send|post|submit|notify|publish|enqueue|reply)\b(?!.*\bnext\b)"),
+    "takes": re.compile(r"\b(?:next|pop|dequeue|claim|take|receive|generate|random|uuid)\b"),
+    "sends": re.compile(r"\b(?:send|post|submit|notify|publish|enqueue|reply)\b"),
+    "edits": re.compile(r"\b(?:edit|replace|patch|write file)\b"),
     "thinks": re.compile(
         r"think(?:ing)?$|\b(?:todo ?write|write todos|update (?:plan|todo list))$"
     ),
@@ -75,9 +77,14 @@ def to_bytes(text: str) -> bytes:
 
 
 def print_call(call: ToolCall, tools: frozenset[str] | None) -> CallPrint:
-    name, arguments = call.name[:NAME_CHARS], _spell(call.arguments)
+    # The name is stored, and half an emoji cannot be.
+    name = call.name[:NAME_CHARS].encode("utf-8", "replace").decode()
+    arguments = _spell(call.arguments)
     spelled = to_bytes(name) + b"\0" + arguments
-    role = _role(name) or _role_by(arguments)
+    # An edit may hold any code, sleeps included. Under another name, it is known by its many lines.
+    role = _role(name)
+    if role != "edits":
+        role = _role_by(arguments) or role or ("edits" if b"\\n" in arguments else "")
     wording = short_hash(spelled.translate(None, _DIGITS))
     return CallPrint(name, short_hash(spelled), wording, role, not tools or call.name in tools)
 

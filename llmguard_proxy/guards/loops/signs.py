@@ -14,9 +14,12 @@ REPORT_CHARS = 2000
 _FAILURE = re.compile(
     r"(?:error|exception|fatal|panic|failure|failed)(?:\(s\)|s)?(?:\\?\"? ?:|[>!\[]| ?[(\d])"
     r"|(?m:^)\W{0,3}(?:error|fatal|failed|fail|invalid)\b|traceback \(|\berrno\b|\berr!"
-    r"|\b(?:failed|unable) to\b|\b(?:cannot|can't|could not|couldn't|denied|refused|rejected)\b"
-    r"|\b(?:forbidden|unauthori[sz]ed|unavailable|unreachable|timed out|command not found)\b"
-    r"|\bnot (?:permitted|allowed|recognized|supported|a valid)\b|\bno such (?:file|tool)"
+    # "This cannot be undone" and "application rejected" are successes, so these need their context.
+    r"|(?:(?m:^)|[:>\"] ?)(?:cannot|can't|could not|couldn't)\b|\b(?:failed|unable) to\b"
+    r"|(?:permission|access) (?:is )?denied|connection (?:refused|reset)|service unavailable"
+    r"|\b(?:forbidden|unauthori[sz]ed|unreachable|timed out|command not found|limit exceeded)\b"
+    r"|\bnot (?:permitted|allowed|recognized|a valid)\b|\bno such (?:file|tool)"
+    r"|\b(?:tool|function)\b[^\n]{0,70}\bnot (?:found|available|exist)"
     r"|\b(?:unknown|invalid) (?:tool|command|function|action|argument|option|syntax)"
     r"|(?:exit|exited with|return)[ _]?(?:code|status)\W{1,4}(?:[2-9]|1\d)"
     r"|错误|錯誤|失败|失敗|无法|拒绝|异常|エラー|오류|실패|ошибка|не удалось|отказано"
@@ -34,6 +37,7 @@ _NO_FAILURE = re.compile(
 _SUCCESS = re.compile(
     r"(?:exit|exited with|return)[ _]?(?:code|status)\W{1,4}0\b"
     r"|\"(?:ok|success)\\?\": ?true|\"status\\?\": ?\\?\"(?:ok|success)"
+    r"|\A\W*(?:ok|done|saved|success)\b|\bsuccessfully\b|\bhas been (?:updated|edited)"
 )
 # Status 1 with nothing to say is how grep, diff and test answer "no".
 _BARE_NO = re.compile(r"\W*(?:error\W*)?(?:exit code\W*1\W*)?")
@@ -52,6 +56,7 @@ _PENDING = re.compile(
     r"|\bstill \w{1,20}ing\b|\bnot (?:yet )?(?:ready|finished|done|completed?|started)\b"
     r"|\bnot yet\b|\bno new (?:output|messages|events|data)"
     r"|please wait|try again (?:later|in)|retry.after"
+    r"|\beta\b|\d ?(?:s|sec|seconds|min|minutes) (?:left|remaining)"
     r"|[进運运执処处实実][行理]中|排队|等待|尚未完成|请稍|진행 중|대기|실행 중|выполняется|ожида"
     r"|в процессе|läuft|ausstehend|in bearbeitung|en cours|en attente|en curso|pendiente"
     r"|em andamento|pendente|in corso"
