@@ -1,0 +1,70 @@
+"""What the agents and the mock agree on: each request carries a cue that fixes its answer.
+
+So the mock need not parse a history, and an agent knows what a right answer is.
+"""
+
+import random
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from llmguard_proxy.domain import Json
+
+CUE_HEADER = "X-Cue"
+
+SYSTEM = "You are a coding agent. Read files with your tool, and report what you find. " * 8
+TOOL = "read_file"
+SCHEMA: Json = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
+
+SHORT_TEXT = "I will read the next file."
+# An event carries 16 characters. With the call and the usage, this makes 200 in Chat Completions.
+LONG_TEXT = "So far so good. " * 193
+
+# "refuse" and "drop" hit the first attempt only, so a retry gets through.
+Fault = Literal["refuse", "drop", "bad_request", "break"]
+
+
+class Cue(Struct, frozen=True, omit_defaults=True):
+    call_id: str
+    file: int
+    streamed: bool = False
+    gap: float = 0  # seconds between events; 0 sends them all at once
+    fault: Fault | None = None
+    account: str = "whole"  # the line of the mock's bill
+
+
+class Said(Struct, frozen=True):
+    """An answer: some text, then one call of the tool."""
+
+    text: str
+    call_id: str
+    arguments: str
+
+
+def said_for(cue: Cue) -> Said:
+    text = LONG_TEXT if cue.streamed else SHORT_TEXT
+    return Said(text, cue.call_id, f'{{"path":"src/module_{cue.file:05}.py"}}')
+
+
+RESULT_LINES, LINE_CHARS = 17, 75  # with its timestamp and line break, a line has 100 characters
+VERBS = ("loaded", "parsed", "linked", "checked", "wrote", "indexed", "skipped", "merged")
+NOUNS = ("orders", "users", "billing", "search", "cache", "mailer", "schema", "router", "audit")
+
+
+def _log_line(dice: random.Random) -> str:
+    verb, (folder, name, table) = dice.choice(VERBS), dice.choices(NOUNS, k=3)
+    place = f"src/{folder}/{name}.py:{dice.randrange(900)}"
+    line = f' INFO {verb} {place} table="{table}" rows={dice.randrange(10**5)}'
+    return " ".join([line, *dice.choices(NOUNS, k=6)])[:LINE_CHARS]
+
+
+LINES = tuple(_log_line(random.Random(seed)) for seed in range(4096))
+
+
+def new_result() -> str:
+    """1.7 kB of log that differs from every other in its words, and not only in its times."""
+    at = datetime.now(UTC) - timedelta(seconds=random.randrange(3600))
+    second, first = f"{at:%Y-%m-%dT%H:%M:%S}", random.randrange(500)
+    lines = enumerate(random.choices(LINES, k=RESULT_LINES))
+    return "".join([f"{second}.{first + 29 * n:03}Z{line}\n" for n, line in lines])
