@@ -10,13 +10,20 @@ from msgspec import Struct
 from llmguard_proxy.dialects import wire
 from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.domain import CHARS_PER_TOKEN, Conversation, Json
+from llmguard_proxy.proxy.intake import Allowance
 from llmguard_proxy.proxy.routes import Route
 
 # Work on a body above this size is broken up, so that other calls' streams keep flowing.
 LARGE_BYTES = 4 * 2**20
 
-# Parsed, a JSON value takes some 70 bytes however short it is. A 2,000-step history has 30,000.
+# Parsed, a JSON value takes this much however short it is. A 2,000-step history has 30,000.
+VALUE_BYTES = 70
 MAX_VALUES = 2_000_000
+VALUE_MARKS = (b",", b"[", b"{")
+
+# Above this size a body's parsed form counts towards listen.max_buffered_mb too.
+WEIGHED_BYTES = 2**18
+SAMPLE_EVERY = 251
 
 # An image or a file costs far fewer tokens than its base64 would as text.
 BLOB = re.compile(rb'(?:base64,|"data": ?")[A-Za-z0-9+/\\_=-]{4096,}')
@@ -31,6 +38,7 @@ class Body(Struct):
     plain: bytes  # decoded
     json: Json | None = None
     conversation: Conversation | None = None
+    parsed_bytes: int = 0  # what the two above have taken from the call's allowance
 
     @property
     def model(self) -> str:
@@ -39,17 +47,23 @@ class Body(Struct):
         return model.encode("utf-8", "replace").decode()
 
 
-async def read(body: Body, route: Route, headers: Mapping[str, str]) -> None:
+async def read(body: Body, route: Route, headers: Mapping[str, str], allowance: Allowance) -> None:
     """Leaves `conversation` None for a body that is not a request of the route's dialect."""
     large = len(body.plain) > LARGE_BYTES
     if large and await _count_values(body.plain) > MAX_VALUES:
         return
+    if len(body.plain) > WEIGHED_BYTES:
+        body.parsed_bytes = _weigh(body.plain)
+        allowance.take(body.parsed_bytes)
     with suppress(UnknownShape):
         body.json = wire.loads(body.plain)
         if large:
             await asyncio.sleep(0.001)
         if route.kind != "other":
             body.conversation = route.dialect.read(body.json, route.target, headers)
+    if body.json is None:
+        allowance.give_back(body.parsed_bytes)
+        body.parsed_bytes = 0
 
 
 def estimate_tokens(plain: bytes) -> int:
@@ -74,10 +88,16 @@ def rewrite(
     return wire.dumps(json) if notes or asked or dropped else None, asked
 
 
+def _weigh(plain: bytes) -> int:
+    """Roughly what parsing will take, from a sample of the bytes."""
+    values = sum(map(plain[::SAMPLE_EVERY].count, VALUE_MARKS)) * SAMPLE_EVERY
+    return len(plain) + min(values, MAX_VALUES) * VALUE_BYTES
+
+
 async def _count_values(plain: bytes) -> int:
     """An upper bound."""
     values = 0
-    for mark in (b",", b"[", b"{"):
+    for mark in VALUE_MARKS:
         values += plain.count(mark)
         await asyncio.sleep(0.001)
     return values

@@ -51,9 +51,11 @@ class Allowance:
             )
             raise Refusal(413, "body_too_large", message)
 
-    def give_back(self) -> None:
-        self._memory.used -= self._taken
-        self._taken = 0
+    def give_back(self, size: int | None = None) -> None:
+        """All of it, unless a size is given."""
+        size = self._taken if size is None else size
+        self._memory.used -= size
+        self._taken -= size
 
 
 async def receive(request: web.Request, allowance: Allowance, seconds: float | None) -> bytes:
@@ -70,27 +72,28 @@ async def receive(request: web.Request, allowance: Allowance, seconds: float | N
 
 async def decode(raw: bytes, encoding: str, allowance: Allowance) -> bytes | None:
     """None if the encoding is unknown or the data is not in it."""
-    pieces, size = [], 0
+    body = io.BytesIO()
     try:
         for piece in _decoded(raw, encoding.strip().lower()):
-            size += len(piece)
-            allowance.check(size)
-            allowance.take(len(piece))
-            pieces.append(piece)
+            _append(body, piece, allowance)
             await asyncio.sleep(0)
     except (LookupError, OSError, EOFError, zlib.error, zstd.ZstdError):
         return None
-    return b"".join(pieces)
+    return body.getvalue()
 
 
 async def _drain(request: web.Request, allowance: Allowance) -> bytes:
-    pieces, size = [], 0
+    body = io.BytesIO()
     while piece := await request.content.readany():
-        size += len(piece)
-        allowance.check(size)
-        allowance.take(len(piece))
-        pieces.append(piece)
-    return b"".join(pieces)
+        _append(body, piece, allowance)
+    return body.getvalue()
+
+
+def _append(body: io.BytesIO, piece: bytes, allowance: Allowance) -> None:
+    """The buffer grows in place and is handed over uncopied; joining pieces would need twice it."""
+    allowance.check(body.tell() + len(piece))
+    allowance.take(len(piece))
+    body.write(piece)
 
 
 def _decoded(raw: bytes, encoding: str) -> Iterator[bytes]:

@@ -110,7 +110,9 @@ async def _read(call: Call) -> Body:
     if encoding := request.headers.get("Content-Encoding"):
         received.plain = call.decoded = await intake.decode(raw, encoding, call.allowance) or b""
     try:
-        await body.read(received, route, request.headers)
+        await body.read(received, route, request.headers, call.allowance)
+    except Refusal:
+        raise
     except Exception as error:
         call.report(Faulted("reading a request", error))
     call.was_read = received.conversation is not None
@@ -144,6 +146,7 @@ def _prepare(call: Call, ticket: Ticket, received: Body, upstream: Upstream) -> 
         raise
     except Exception as error:
         call.report(Faulted("changing a request", error))
+    call.allowance.give_back(received.parsed_bytes)
     if changed is not None:
         passing.popall("Content-Encoding", None)
     if route.kind not in ("count", "free"):
