@@ -137,7 +137,8 @@ class Ledger:
     async def _settle(self, ticket: Ticket) -> None:
         ticket.ask.conversation = None
         _meter(ticket)
-        if not (ticket.hold or ticket.usage or (ticket.answer and ticket.position)):
+        is_step = ticket.sent and ticket.ask.kind == "step"  # in an outage it has no hold
+        if not (is_step or ticket.hold or ticket.usage or (ticket.answer and ticket.position)):
             return
         self._price(ticket)
         self._settlements.owe(ticket)
