@@ -20,6 +20,9 @@ DEADLINE_SECONDS = 0.7
 # A counter that reaches this stays there: the most that either store can count.
 LARGEST = 2**63 - 1
 
+# Counters are a day's totals, which must last the day however soon sessions expire.
+COUNTER_SECONDS = 2 * 86_400
+
 
 class StoreError(Exception):
     """The store is absent, hangs, is locked or is full. The text holds no secret."""
@@ -34,7 +37,7 @@ class Listing(Struct, frozen=True):
 
 
 class Change(Struct):
-    keep_seconds: float  # how long what is written here lives
+    keep_seconds: float  # how long the records and the listing live
     expect: dict[str, bytes | None] = {}  # None: the key is absent
     put: dict[str, bytes | None] = {}  # None: delete it
     add: dict[str, int] = {}  # counters, which `read` gives as decimal digits

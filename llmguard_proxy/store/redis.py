@@ -15,7 +15,14 @@ from redis.asyncio.connection import AbstractConnection, ConnectionPool
 from redis.exceptions import RedisError
 
 from llmguard_proxy.domain import State, UserError
-from llmguard_proxy.store.interface import FORMAT, LARGEST, Change, Listing, StoreError
+from llmguard_proxy.store.interface import (
+    COUNTER_SECONDS,
+    FORMAT,
+    LARGEST,
+    Change,
+    Listing,
+    StoreError,
+)
 from llmguard_proxy.store.redis_link import Link
 
 Step = tuple[str, str, bytes | float]  # a key, a verb and a value
@@ -31,7 +38,7 @@ FOR_EVER = 1e12
 NEWER = "its data is from a newer llmguard-proxy. Upgrade, or name another database in store.url."
 
 # Scripts are sent whole each time, so there is nothing for a restarted server to have lost.
-# This one takes a key and two arguments for each step: a verb and a value.
+# This one takes the milliseconds to keep, the id to list, and then each step's verb and value.
 COMMIT = f"""
 local keep = ARGV[1]
 for i, key in ipairs(KEYS) do
@@ -43,12 +50,12 @@ for i, key in ipairs(KEYS) do
   elseif verb == 'DEL' then redis.call(verb, key)
   elseif verb == 'ZADD' then redis.call(verb, key, value, ARGV[2])
   elseif verb == 'ZREM' then redis.call(verb, key, ARGV[2])
-  else
-    if verb == 'SET' then redis.call(verb, key, value)
-    elseif type(redis.pcall(verb, key, value)) == 'table' then  -- INCRBY has overflowed
-      redis.call('SET', key, '{LARGEST}')
-    end
-    if keep == 'inf' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, keep) end
+  elseif verb == 'INCRBY' then
+    local overflowed = type(redis.pcall(verb, key, value)) == 'table'
+    if overflowed then redis.call('SET', key, '{LARGEST}') end
+    redis.call('EXPIRE', key, {COUNTER_SECONDS})
+  elseif keep == 'inf' then redis.call(verb, key, value)
+  else redis.call(verb, key, value, 'PX', keep)
   end
 end
 return 1
@@ -94,7 +101,7 @@ class RedisStore:
 
     async def commit(self, change: Change) -> bool:
         steps, seconds = _steps(change), change.keep_seconds
-        keep = "inf" if seconds > FOR_EVER else math.ceil(seconds * 1000)
+        keep = "inf" if seconds > FOR_EVER else max(1, math.ceil(seconds * 1000))
         listed = change.listing.id if change.listing else ""
         keys = (key for key, _, _ in steps)
         arguments = (part for step in steps for part in step[1:])

@@ -20,6 +20,10 @@ Batch = dict[asyncio.Future[Any], Command]
 # Longer than a caller waits, so that a distant server's handshake is finished for the next caller.
 SILENCE_SECONDS = 2
 
+# The deadline's last part is timed afresh. If it was this process that stalled, the answer is
+# waiting to be read, and calling that an outage would let calls through unguarded.
+GRACE_SECONDS = 0.2
+
 
 class Link:
     def __init__(
@@ -38,7 +42,7 @@ class Link:
         self._queue[reply] = command
         if self._sender is None or self._sender.done():
             self._sender = loop.create_task(self._send_all())
-        timer = loop.call_later(DEADLINE_SECONDS, _fail, reply, "no answer in time")
+        timer = loop.call_later(DEADLINE_SECONDS - GRACE_SECONDS, _give_grace, reply)
         try:
             return await reply
         finally:
@@ -90,6 +94,10 @@ class Link:
     def _describe(self, error: Exception) -> str:
         text, password = str(error) or "no answer in time", self._connection.password
         return text.replace(password, "***") if password else text
+
+
+def _give_grace(reply: asyncio.Future[Any]) -> None:
+    reply.get_loop().call_later(GRACE_SECONDS, _fail, reply, "no answer in time")
 
 
 def _fail(reply: asyncio.Future[Any], cause: str) -> None:

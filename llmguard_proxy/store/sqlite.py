@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from llmguard_proxy.domain import State, UserError
 from llmguard_proxy.store.interface import (
+    COUNTER_SECONDS,
     DEADLINE_SECONDS,
     FORMAT,
     LARGEST,
@@ -28,7 +29,7 @@ APPLICATION_ID = int.from_bytes(b"LLMG")
 # Rows that one statement names or sweeps. Old builds of SQLite allow 999 parameters.
 BATCH = 500
 
-# Under DEADLINE_SECONDS, so that the last try at a locked file still falls within it.
+# Between tries at a locked file. Most locks last well under a millisecond.
 LONGEST_PAUSE = 0.05
 
 # Another process may be creating the same file, and no call is waiting yet.
@@ -118,15 +119,16 @@ class SqliteStore:
 
 async def _when_unlocked(seconds: float, work: Callable[..., T], *arguments: object) -> T:
     """Do the work, waiting for another process's lock here, where other calls can go on."""
-    pause, give_up = 0.001, time.monotonic() + seconds - LONGEST_PAUSE
+    pause = 0.001
     while True:
         try:
             return work(*arguments)
         except (sqlite3.Error, OverflowError) as error:
-            if not _is_lock(error) or time.monotonic() >= give_up:
+            if not _is_lock(error) or seconds < pause:
                 raise StoreError(f"SQLite: {error}") from error
         await asyncio.sleep(pause)
-        pause = min(pause * 1.5, LONGEST_PAUSE)
+        # Pauses are counted, not the clock: a stall in this process is no fault of the store's.
+        seconds, pause = seconds - pause, min(pause * 1.5, LONGEST_PAUSE)
 
 
 def _is_lock(error: Exception) -> bool:
@@ -206,7 +208,7 @@ def _write(db: sqlite3.Connection, change: Change, now: float) -> None:
         else:
             db.execute(PUT, (key, expires, value))
     for key, amount in change.add.items():
-        db.execute(ADD, (key, expires, min(amount, LARGEST), now))
+        db.execute(ADD, (key, now + COUNTER_SECONDS, min(amount, LARGEST), now))
     if listing := change.listing:
         row = listing.id, expires, listing.state, listing.seen
         db.execute("INSERT OR REPLACE INTO listings VALUES (?, ?, ?, ?)", row)
