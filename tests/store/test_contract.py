@@ -77,12 +77,11 @@ async def test_what_has_expired_is_absent_before_any_sweep(store):
     await store.commit(Change(0.05, {}, {"a": b"1"}, {"n": 5}, Listing("s", "active", 1)))
     await asyncio.sleep(0.07)
 
-    assert await store.read(["a", "n"]) == [None, None]
+    assert await store.read(["a", "n"]) == [None, b"5"]  # a counter lasts its day
     assert await store.recent(None, None, 9) == []
     assert await store.count() == {"active": 0, "stopped": 0}
     assert not await store.commit(Change(DAY, expect={"a": b"1"}))
-    assert await store.commit(Change(DAY, expect={"a": None}, add={"n": 1}))
-    assert await store.read(["n"]) == [b"1"]
+    assert await store.commit(Change(DAY, expect={"a": None}))
 
 
 @pytest.mark.parametrize("keep", [DAY, 1e300, math.inf])

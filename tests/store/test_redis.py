@@ -1,12 +1,14 @@
 import asyncio
 import subprocess
 import sys
+import time
 
 import pytest
 
 from llmguard_proxy.domain import UserError
-from llmguard_proxy.store.interface import FORMAT, Change, Listing, StoreError
+from llmguard_proxy.store.interface import DEADLINE_SECONDS, FORMAT, Change, Listing, StoreError
 from tests.support import program
+from tests.support.outages import absent, hanging
 from tests.support.redis import running_redis
 
 COUNT = Change(60, add={"n": 1})
@@ -41,7 +43,7 @@ async def test_a_server_that_is_down_at_first_is_used_once_it_is_up(redis, opene
 async def test_a_restart_between_calls_fails_none(redis, opened):
     store = await opened(redis.url)
     await store.commit(COUNT)
-    async with redis.down():
+    async with absent(redis):
         pass
 
     assert await store.commit(COUNT)
@@ -52,7 +54,7 @@ async def test_a_restart_between_calls_fails_none(redis, opened):
 
 async def test_a_hung_server_is_an_error_and_no_commit_is_sent_twice_or_late(redis, opened):
     store = await opened(redis.url)
-    with redis.frozen():
+    async with hanging(redis):
         sent = asyncio.create_task(store.commit(COUNT))
         await asyncio.sleep(0.01)
         with pytest.raises(StoreError, match="no answer"):
@@ -66,7 +68,7 @@ async def test_a_hung_server_is_an_error_and_no_commit_is_sent_twice_or_late(red
 async def test_a_caller_that_leaves_does_not_shift_the_answers_of_others(redis, opened):
     store = await opened(redis.url)
     await store.commit(Change(60, put={"a": b"a", "b": b"b"}))
-    with redis.frozen():
+    async with hanging(redis):
         leaves, stays = (asyncio.create_task(store.read([key])) for key in "ab")
         await asyncio.sleep(0.01)
         leaves.cancel()
@@ -97,7 +99,7 @@ async def test_a_newer_format_is_refused_untouched(redis, opened):
     with pytest.raises(UserError, match="newer llmguard-proxy"):
         await opened(redis.url)
 
-    async with redis.down():
+    async with absent(redis):
         store = await opened(redis.url)
     with pytest.raises(StoreError, match="newer llmguard-proxy"):
         await store.commit(COUNT)
@@ -157,3 +159,12 @@ async def test_tls_works_and_checks_the_certificate(tmp_path, opened, certificat
         assert await (await opened(f"{url}?ssl_ca_certs={certificate}")).commit(COUNT)
         with pytest.raises(StoreError, match="certificate verify failed"):
             await (await opened(url)).commit(COUNT)
+
+
+async def test_a_stall_in_this_process_is_not_taken_for_an_outage(redis, opened):
+    store = await opened(redis.url)
+    commit = asyncio.create_task(store.commit(COUNT))
+    await asyncio.sleep(0)
+    time.sleep(DEADLINE_SECONDS)  # noqa: ASYNC251
+
+    assert await commit

@@ -1,9 +1,8 @@
-"""A real redis-server on loopback, which a test can stop, freeze and start again."""
+"""A real redis-server on loopback, which a test can kill and start again."""
 
-import signal
 import socket
 import subprocess
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +31,7 @@ class RedisServer:
     async def start(self):
         log = self.folder / "redis.log"
         log.write_text("")
-        settings = ["--bind", "127.0.0.1", "--dir", self.folder, "--save", "", "--logfile", log]
+        settings = ["--bind", "127.0.0.1", "--dir", self.folder, "--logfile", log]
         command = [program("redis-server"), *settings, *map(str, self.options)]
         self.process = subprocess.Popen(command)  # noqa: ASYNC220
         await eventually(lambda: "Ready to accept" in log.read_text() or self.process.poll())
@@ -41,23 +40,6 @@ class RedisServer:
     def kill(self):
         self.process.kill()
         self.process.wait()
-
-    @asynccontextmanager
-    async def down(self):
-        """Gone, and then back with its data."""
-        self.command("SAVE")
-        self.kill()
-        yield
-        await self.start()
-
-    @contextmanager
-    def frozen(self):
-        """Connections are taken and nothing is answered. What was sent is done afterwards."""
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
 
 
 @asynccontextmanager
