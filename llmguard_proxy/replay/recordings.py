@@ -20,6 +20,8 @@ _HISTORY_FIELDS = {
     "responses": "input",
     "gemini": "contents",
 }
+# A dialect would pass over any other role, and a loop would go unseen.
+_ROLES = (None, "system", "developer", "user", "assistant", "model", "tool", "function")
 # Where request logs and batch files keep a body.
 _WRAPPERS = ("body", "request")
 
@@ -93,6 +95,8 @@ def _read(file: str, line: Line) -> Recording:
         items = [{"role": "user", "content": body["input"]}]
     if not isinstance(items, list) or not any(map(_is_message, items)):
         raise Unreadable("not a request, a list of messages or a session log")
+    if any(item.get("role") not in _ROLES for item in as_dicts(items)):
+        raise Unreadable(f"a message's role is none of {', '.join(filter(None, _ROLES))}")
     dialect = _dialect(as_dicts(items), body)
     conversation = DIALECTS[dialect].read({**body, _HISTORY_FIELDS[dialect]: items}, "", {})
     if conversation.previous:

@@ -58,9 +58,11 @@ def test_a_log_of_growing_requests_is_one_run_for_each_conversation(replay):
 def test_bad_lines_are_named_and_the_rest_goes_on(replay):
     chained = b'{"previous_response_id": "r", "input": "go"}'
     mislabelled = json.dumps({**LOOP, "label": "fine"}).encode()
-    report = replay(b"\n".join([b"{oops", b"", LINE, b'{"a": 1}', b"7", chained, mislabelled]))
+    foreign = LINE.replace(b"assistant", b"AI")
+    lines = [b"{oops", b"", LINE, b'{"a": 1}', b"7", chained, mislabelled, foreign]
+    report = replay(b"\n".join(lines))
     assert stops(report) == [(5, 8)]
-    assert [problem["line"] for problem in report["problems"]] == [1, 4, 5, 6, 7]
+    assert [problem["line"] for problem in report["problems"]] == [1, 4, 5, 6, 7, 8]
 
 
 def test_an_archive_that_is_cut_short_keeps_its_whole_lines(replay):
