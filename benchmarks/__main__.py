@@ -25,14 +25,14 @@ from benchmarks.workloads import MAIN, WORKLOADS
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    for flag, names in {"subjects": SUBJECTS, "workloads": WORKLOADS, "probes": PROBES}.items():
+    whole = {"subjects": list(SUBJECTS), "workloads": list(WORKLOADS), "probes": list(PROBES)}
+    quick = {"subjects": ["floor", "proxy"], "workloads": list(MAIN), "probes": []}
+    for flag, names in whole.items():
         add(f"--{flag}", nargs="*", choices=names, metavar="NAME", help=", ".join(names))
     add("--quick", action="store_true", help="only the floor and the proxy, on the main workloads")
     add("--rounds", type=int, default=3, metavar="N", help="3 by default")
     add("--connections", type=int, default=8, metavar="N", help="8 by default")
     add("--scale", type=float, default=1, metavar="X", help="times the usual work of a round")
-    quick = {"subjects": ["floor", "proxy"], "workloads": list(MAIN), "probes": []}
-    whole = {"subjects": list(SUBJECTS), "workloads": list(WORKLOADS), "probes": list(PROBES)}
     parser.set_defaults(**(quick if parser.parse_args().quick else whole))
     args = parser.parse_args()
     if min(args.rounds, args.connections, args.scale) <= 0:

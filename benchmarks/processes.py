@@ -1,7 +1,6 @@
 """Servers on loopback: starting one, and reading what it uses."""
 
 import asyncio
-import math
 import os
 import resource
 import socket
@@ -19,7 +18,7 @@ from benchmarks.agent import Wrong
 ROOT = Path(__file__).parents[1]
 MIB = 2**20
 START_SECONDS, STOP_SECONDS = 120, 5
-REST_SECONDS, REST_SHARE = 0.03, 0.05
+REST_SECONDS, REST_SHARE, REST_TRIES = 0.03, 0.05, 1000
 
 
 class Server(Struct, frozen=True):
@@ -27,31 +26,29 @@ class Server(Struct, frozen=True):
     pids: tuple[int, ...]
 
     def cpu_seconds(self) -> float:
-        return sum(map(_cpu_seconds, self._family()))
+        return sum(map(_cpu_seconds, self.pids))
 
     def memory_mib(self) -> float:
-        return float(sum(process.memory_info().rss for process in self._family()) / MIB)
+        return float(sum(psutil.Process(pid).memory_info().rss for pid in self.pids) / MIB)
 
     def descriptors(self) -> int:
-        return sum(process.num_fds() for process in self._family())
+        return sum(psutil.Process(pid).num_fds() for pid in self.pids)
 
     async def at_rest(self) -> None:
         """Returns once it has done what it does on the side, such as loading prices or logging."""
-        before = -math.inf
-        while (now := self.cpu_seconds()) - before > REST_SECONDS * REST_SHARE:
-            before = now
+        for _ in range(REST_TRIES):
+            before = self.cpu_seconds()
             await asyncio.sleep(REST_SECONDS)
+            if self.cpu_seconds() - before < REST_SECONDS * REST_SHARE:
+                return
+        raise Wrong("a server keeps working with no calls to serve")
 
-    def _family(self) -> list[psutil.Process]:
-        parents = [psutil.Process(pid) for pid in self.pids]
-        return [each for parent in parents for each in (parent, *parent.children(recursive=True))]
 
-
-def _cpu_seconds(process: psutil.Process) -> float:
+def _cpu_seconds(pid: int) -> float:
     if sys.platform == "linux":
         # psutil counts in ticks of 10 ms here. This is the clock that clock_getcpuclockid names.
-        return time.clock_gettime(~process.pid << 3 | 2)
-    return float(sum(process.cpu_times()[:2]))
+        return time.clock_gettime(~pid << 3 | 2)
+    return float(sum(psutil.Process(pid).cpu_times()[:2]))
 
 
 def free_port() -> int:
@@ -79,7 +76,8 @@ async def serving(
         )
     try:
         await _until_listening(process, port, log)
-        yield Server(f"http://127.0.0.1:{port}", (process.pid,))
+        children = (child.pid for child in psutil.Process(process.pid).children(recursive=True))
+        yield Server(f"http://127.0.0.1:{port}", (process.pid, *children))
     finally:
         await _end(process)
 

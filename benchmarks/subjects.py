@@ -79,11 +79,15 @@ def redis(folder: Path) -> Started:
     return serving([_program("redis-server"), "--bind", "127.0.0.1", "--port", port], port, folder)
 
 
+def redis_url(server: Server) -> str:
+    return server.url.replace("http:", "redis:")
+
+
 @asynccontextmanager
 async def proxy_on_redis(upstream: str, folder: Path) -> AsyncIterator[Server]:
     """Redis counts as a part of it."""
     async with redis(folder) as store:
-        settings = {"store": {"url": store.url.replace("http:", "redis:")}}
+        settings = {"store": {"url": redis_url(store)}}
         async with proxy(upstream, folder, settings) as server:
             yield Server(server.url, server.pids + store.pids)
 
@@ -100,7 +104,10 @@ def litellm(upstream: str, folder: Path) -> Started:
     settings = {
         "model_list": [{"model_name": chat.MODEL, "litellm_params": model}],
         "litellm_settings": {"telemetry": False},
-        "general_settings": {"forward_client_headers_to_llm_api": True},  # for the cue
+        "general_settings": {
+            "master_key": KEY,
+            "forward_client_headers_to_llm_api": True,  # for the cue
+        },
     }
     file.write_bytes(orjson.dumps(settings))
     flags = ["--config", file, "--host", "127.0.0.1", "--port", port, "--telemetry", False]

@@ -1,12 +1,14 @@
 """Both ends of an API, as far as the script needs them. Each API is a module with these names."""
 
+import secrets
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from benchmarks.script import Said
 from llmguard_proxy.domain import Json, Usage
 
-KEY = "not-a-real-key"
+# Made up for each run. LiteLLM takes it as its master key.
+KEY = f"sk-{secrets.token_hex(32)}"
 
 
 class Api(Protocol):
