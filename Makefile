@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve demo test test-system test-clients test-lowest test-on lint pins
+.PHONY: serve demo test test-system test-clients test-lowest test-on bench soak lint pins
 
 serve: .venv/ready
 	$(BIN)/llmguard-proxy serve $(ARGS)
@@ -32,6 +32,13 @@ test-on: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(PYTHON) .venv-other
 	$(BIN)/uv pip install -q --python .venv-other -c requirements.txt -e . --group test
 	.venv-other/bin/pytest -n 4 --dist loadfile $(ARGS)
+
+# docs/performance.md has the method. The whole benchmark needs nginx and redis-server.
+bench: .venv/ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: .venv/ready
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
