@@ -89,8 +89,8 @@ async def hang_up(phase, proxy, provider):
         assert (session["tokens"]["output"] > 0) == (phase is in_mid_stream)
 
 
-async def test_a_hang_up_at_each_phase_leaves_no_hold_or_connection(serve, provider, store_url):
-    proxy = await serve(store={"url": store_url}, **SETTINGS)
+async def test_a_hang_up_at_each_phase_leaves_no_hold_or_connection(serve, provider, redis):
+    proxy = await serve(store={"url": redis.url}, **SETTINGS)
     process, port = psutil.Process(proxy.process.pid), URL(provider.url).port
     await in_flight(proxy, 0)
     before = len(process.net_connections())

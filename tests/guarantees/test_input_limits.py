@@ -6,9 +6,9 @@ import json
 import zlib
 
 import pytest
-from backports import zstd
 
 from llmguard_proxy.dialects.metering import MAX_EVENT_BYTES
+from llmguard_proxy.proxy.intake import zstd
 from tests.support.calls import (
     DONE,
     PATH,

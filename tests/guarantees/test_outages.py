@@ -118,3 +118,14 @@ async def test_a_disk_that_takes_no_more_is_an_outage_like_any_other(serve):
     process.rlimit(psutil.RLIMIT_FSIZE, before)
 
     await shows(proxy, calls=3, tokens_used=3000, calls_in_flight=0)
+
+
+async def test_the_spend_that_waits_for_the_store_has_a_bound(start, redis, monkeypatch):
+    monkeypatch.setattr("llmguard_proxy.sessions.settlement.MAX_OWED", 2)
+    proxy = await start(store={"url": redis.url})
+
+    async with outages.absent(redis):
+        assert [(await begin(proxy)).status for _ in range(3)] == [200] * 3
+
+    await shows(proxy, tokens_used=2000)
+    assert sum("spend is lost" in getattr(event, "text", "") for event in proxy.events) == 1

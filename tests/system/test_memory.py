@@ -5,8 +5,8 @@ import gzip
 
 import psutil
 import pytest
-from backports import zstd
 
+from llmguard_proxy.proxy.intake import zstd
 from tests.support.calls import begin
 from tests.support.redis import store_url  # noqa: F401
 
