@@ -17,6 +17,7 @@ from llmguard_proxy.sessions.rules import rules_for
 from llmguard_proxy.store.interface import StoreError
 
 LINE_CHARS = 1000
+FAILURES = ("provider_error", "unreachable", "broken")
 # The proxy ends with the agent, so the way past one of these limits is a new run.
 FLAGS = {
     "limits.session_tokens": "--tokens",
@@ -34,6 +35,7 @@ class Tally:
     def __init__(self, ours: str) -> None:
         self.ours = ours
         self.sessions: dict[str, Session] = {}
+        self.failed = 0  # calls that the provider did not answer
         self.trouble = ""  # why some calls may have passed unguarded
 
     def __call__(self, event: Event) -> None:
@@ -41,6 +43,7 @@ class Tally:
             case CallEnded():
                 name = event.session or self.ours
                 _add(self.sessions.setdefault(name, _empty(name)), event)
+                self.failed += event.dialect != "other" and event.outcome in FAILURES
             case StoreFailed():
                 self.trouble = "the store failed"
             case Faulted():
@@ -74,6 +77,8 @@ async def give_account(app: App, tally: Tally, log: Path, report: Path | None) -
         say(_spending(standing))
         if standing.stop:
             say(f"stopped. {standing.stop.finding} {_way_on(standing.stop, standing)}")
+    if tally.failed:
+        say(f"calls that failed at the provider: {tally.failed:,}. See {log}")
     if tally.trouble:
         say(f"warning: {tally.trouble}, so some calls may not have been guarded. See {log}")
     return any(standing.stop for standing in standings)

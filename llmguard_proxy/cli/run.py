@@ -67,8 +67,8 @@ async def _guard(command: Sequence[str], args: argparse.Namespace) -> int:
             except OSError as error:
                 return _cannot_run(launch.program, str(error.strerror).lower(), CANNOT_START)
             code = await asyncio.to_thread(agent.wait)
-            await app.drain()
-            stopped = await give_account(app, tally, log, args.report)
+        await app.drain()
+        stopped = await give_account(app, tally, log, args.report)
     return STOPPED if stopped else code
 
 

@@ -1,11 +1,13 @@
 import asyncio
 import json
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from llmguard_proxy.cli import flags
+from llmguard_proxy.cli.launch.process import PASSED_ON
 from llmguard_proxy.cli.main import main
 
 
@@ -43,4 +45,7 @@ async def run(capfd, monkeypatch):
         code = await asyncio.to_thread(main, ["run", "--report", "report.json", *map(str, words)])
         return Ended(code, *capfd.readouterr())
 
-    return run_one
+    handlers = {each: signal.getsignal(each) for each in signal.Signals if each.name in PASSED_ON}
+    yield run_one
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from llmguard_proxy.config.places import state_folder, user_file
 from tests.run.files import write
@@ -88,6 +89,15 @@ async def test_a_call_that_was_refused_is_explained(run, provider, monkeypatch):
     assert "no call" not in ended.err
 
 
+async def test_a_providers_failure_points_at_the_log(run, provider):
+    provider.script = [lambda _: web.json_response({"error": {"message": "bad key"}}, status=401)]
+
+    ended = await run(*AGENT, 1)
+
+    log = state_folder() / "runs" / f"{ended.report['id']}.log"
+    assert f"failed at the provider: 1. See {log}" in ended.err
+
+
 async def test_it_warns_if_no_call_came_through(run):
     ended = await run(*python("pass"))
 
@@ -157,6 +167,17 @@ async def test_a_proxy_on_the_usual_store_sees_the_session(run, start):
     ended = await run(*AGENT, 2)
 
     assert (await beside.session(ended.report["id"]))["calls"] == 2
+
+
+async def test_that_proxys_operator_can_stop_it(run, start, monkeypatch):
+    beside = await start(store={"url": None})
+    monkeypatch.setenv("HEADERS", json.dumps({"X-Agent-Session": "nightly"}))
+    await run(*AGENT, 1)
+    await beside.admin("POST", "/sessions/nightly/stop")
+
+    ended = await run(*AGENT, 1)
+
+    assert (ended.code, ended.report["reason"]) == (3, "operator")
 
 
 async def test_its_log_is_in_the_state_folder_for_as_long_as_the_session(run):

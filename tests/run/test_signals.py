@@ -65,9 +65,12 @@ def launch():
 async def finish(process, screen):
     await asyncio.sleep(0.2)  # in which a second copy of the signal would arrive
     process.terminate()
-    assert await asyncio.to_thread(process.wait) == 5
-    assert "done" in screen.read()  # the proxy was still there for the last call
-    assert "1 step," in screen.text
+    await screen.shows("1 step,")
+    while process.poll() is None:  # an impatient user
+        process.send_signal(signal.SIGINT)
+        await asyncio.sleep(0.005)
+    assert process.returncode == 5
+    assert "done" in screen.text  # the proxy was still there for the last call
 
 
 async def test_ctrl_c_reaches_the_agent_once_and_the_proxy_stays(launch):

@@ -3,7 +3,6 @@
 import json
 import re
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 
 from llmguard_proxy.cli.launch.plan import Launch, is_base_url
 from llmguard_proxy.cli.launch.sdks import given
@@ -26,9 +25,8 @@ MODEL = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 
 
 def divert(launch: Launch) -> None:
-    with ThreadPoolExecutor() as pool:  # each question takes it seconds
-        asked = pool.submit(_configured_providers, launch)
-        catalogue, configured = _apis_by_provider(launch), asked.result()
+    # One after the other: at its first start, two of it would race to make its database.
+    configured, catalogue = _configured_providers(launch), _apis_by_provider(launch)
     providers = {}
     for name, apis in catalogue.items():
         chosen = configured.get(name, {}).get("options", {}).get("baseURL")

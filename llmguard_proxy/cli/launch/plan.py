@@ -3,6 +3,7 @@
 import subprocess
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from msgspec import Struct
 from pydantic import ValidationError
@@ -45,18 +46,23 @@ class Launch(Struct):
 
     def ask(self, *question: str) -> subprocess.CompletedProcess[str]:
         """Run the agent's program for an answer, in the user's own environment."""
-        try:
-            return subprocess.run(
-                [self.program, *question],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=ASK_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise self.no_answer(*question) from None
+        # Into a file: opencode exits without waiting for a full pipe, and its answer is cut.
+        with TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
+            try:
+                answer = subprocess.run(
+                    [self.program, *question],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.PIPE,
+                    encoding="utf-8",
+                    errors="replace",
+                    timeout=ASK_SECONDS,
+                )
+            except (OSError, subprocess.TimeoutExpired):
+                raise self.no_answer(*question) from None
+            output.seek(0)
+            answer.stdout = output.read()
+        return answer
 
     def no_answer(self, *question: str) -> UserError:
         asked = " ".join([Path(self.program).name, *question])

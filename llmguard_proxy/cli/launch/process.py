@@ -57,12 +57,14 @@ def signals_to(agent: Agent) -> Iterator[None]:
     numbers = [getattr(signal, name) for name in PASSED_ON if hasattr(signal, name)]
     # What `nohup` or the shell has switched off stays off, for the agent too.
     heard = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, agent.pass_on) for number in heard}
+    for number in heard:
+        signal.signal(number, agent.pass_on)
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        # People press Ctrl-C more than once. All that is left is to settle up, which is bounded.
+        for number in heard:
+            signal.signal(number, signal.SIG_IGN)
 
 
 def _was_typed(number: int) -> bool:
