@@ -58,6 +58,8 @@ NEWS = [
     '{{"job_id": {n}, "state": "done"}}',
     "[main {h}] commit made",
     "processed {u}",
+    "going to process 1{n} more files",
+    "got value {h}",
     '{{"id": "{u}"}}',
     "report\n{n} rows, 900 tokens used",
     "{u}",

@@ -43,6 +43,7 @@ _STAMPED = (
 _AFTER_STAMPED = "|".join(f"(?<={word}[ _-]id)|(?<={word}id)" for word in _STAMPED.split())
 _ANYWHERE = (
     re.compile(rf"id(?=[\\\"' :=])(?:(?<=\bpid)|(?<=[_p]pid)|{_AFTER_STAMPED})(?:{_IS}| )[\w.-]++"),
+    re.compile(r"process \d{3,7}\b(?! (?!exited|started|killed|running|is |has )[a-z])"),
     re.compile(r"x(?<=at 0x)[0-9a-f]{6,}"),
     re.compile(r"/tmp(?:\.?[a-z0-9_]{8,10}\b|/pytest-of-\w{1,32}/pytest-\d+)"),
 )
@@ -66,10 +67,7 @@ _CURSORS = tuple(
 )
 
 # In a short result, a random id is noise unless it names a place in the work or a piece of it.
-_RANDOM = (
-    r"\b(?:[0-9a-f]{8}-[0-9a-f-]{27}|(?:[a-z]{1,8}_)?(?=\d{0,30}[a-f])[0-9a-f]{12,64})\b"
-    r"|(?:\bprocess|进程) ?\d{3,7}\b"
-)
+_RANDOM = r"\b(?:[0-9a-f]{8}-[0-9a-f-]{27}|(?:[a-z]{1,8}_)?(?=\d{0,30}[a-f])[0-9a-f]{12,64})\b"
 _LONG_ID = re.compile(_RANDOM, re.ASCII)
 # In a receipt or an error, so are shorter ids, addresses and counts of attempts.
 _ANY_ID = re.compile(
@@ -85,7 +83,7 @@ _PIECE = re.compile(
     r"\b(?:row|item|record|entry|job|task|order|block|sha|hash|head|after|new)s?(?![a-z])"
     r"|processed|delet|remov|claim|generat|creat|migrat|处理|删除|创建|生成"
 )
-_WORDS = re.compile(r"[^\W\d_]{3}|[^\x00-\x7f]|\bok\b")
+_WORD = re.compile(r"[a-z]{2,}|[^\x00-\x7f]")
 
 # What a harness says under a result about the agent's own allowance.
 _ALLOWANCE = re.compile(
@@ -119,7 +117,7 @@ def _mask_ids(text: str, role: Role, failed: bool) -> str:
     if role == "sends" or _RECEIPT.search(text) or says_failure(text, failed):
         return _ANY_ID.sub("#", text)
     masked = _LONG_ID.sub("#", text)
-    is_the_answer = not _WORDS.search(masked)
+    is_the_answer = len(_WORD.findall(masked)) < 3  # there is hardly anything else
     return text if is_the_answer or _PIECE.search(text) else masked
 
 
