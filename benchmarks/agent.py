@@ -105,7 +105,9 @@ class Agent:
         except (LookupError, TypeError, ValueError):
             said = None
         if response.status != 200 or said is None or said != said_for(cue):
-            raise Wrong(f"step {self.steps} got {response.status} and {body[:300]!r}")
+            raise Wrong(
+                f"step {self.steps} got {response.status} and an answer that ends {body[-300:]!r}"
+            )
         return said
 
     def _read(self, body: bytes, streamed: bool) -> Said:

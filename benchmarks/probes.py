@@ -71,9 +71,10 @@ async def open_streams(bench: Bench) -> list[Target]:
             await asyncio.sleep(0.1)
             peak = max(peak, server.memory_mib())
     whole = [timing.arrivals for timing in streams.result() if timing]
-    if whole and max(times[0] for times in whole) > min(times[-1] for times in whole):
-        raise Wrong("the streams were never all open at once")
+    first_end = min((times[-1] for times in whole), default=0)
+    late = sum(times[0] > first_end for times in whole)
     return [
+        Target(f"{number:,} open streams: not begun when the first ended", late, "", must=0),
         Target(f"{number:,} open streams: broken", number - len(whole), "", must=0),
         Target(f"{number:,} open streams: memory", peak, " MiB", must=250, goal=120),
     ]

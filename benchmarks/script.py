@@ -19,7 +19,7 @@ SCHEMA: Json = {"type": "object", "properties": {"path": {"type": "string"}}, "r
 
 SHORT_TEXT = "I will read the next file."
 # An event carries 16 characters. With the call and the usage, this makes 200 in Chat Completions.
-LONG_TEXT = "So far so good. " * 193
+LONG_TEXT = "".join(f"Line {n:03} is ok. " for n in range(193))
 
 # "refuse" and "drop" hit the first attempt only, so a retry gets through.
 Fault = Literal["refuse", "drop", "bad_request", "break"]
