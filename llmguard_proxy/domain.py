@@ -32,6 +32,9 @@ SIGNATURE = "[llmguard]"
 # six decimals is exact, and a 64-bit counter holds nine million dollars.
 PICO = 10**12
 
+# Of a session, a thread, a model or a tool.
+MAX_NAME_CHARS = 200
+
 # For estimates, where the provider gives no count.
 CHARS_PER_TOKEN = 4
 
@@ -58,6 +61,11 @@ def digest(*parts: str) -> str:
 
 def picodollars(usd: float | Decimal) -> int:
     return round(Decimal(str(usd)) * PICO)
+
+
+def storable(name: str) -> str:
+    """A name from a client or a provider, bounded, and without half an emoji."""
+    return name[:MAX_NAME_CHARS].encode("utf-8", "replace").decode()
 
 
 class Usage(Struct, frozen=True):
@@ -142,6 +150,8 @@ class Answer(Struct):
     usage_is_final: bool = True  # false for the early figures of a stream that broke
     cost: int | None = None  # the provider's own figure
     output_chars: int = 0  # roughly; stands in for usage that never came
+    failed: bool = False  # it holds an error in place of usage
+    history_id: str = ""  # of a history that the provider has added it to
     pending: bool = False  # a background job: its usage comes with a later poll
 
 

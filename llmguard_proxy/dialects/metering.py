@@ -78,7 +78,8 @@ class EventMeter:
 
     def answer(self) -> Answer:
         answer = self._reader.answer("".join(self._text), whole=self.whole)
-        if answer.usage is None or not answer.usage_is_final:
+        if answer.usage is None or not answer.usage.total or not answer.usage_is_final:
+            answer.failed = any(map(_is_error, self._recent_events()))
             recent = sum(map(self._reader.output_chars, self._recent_events()))
             answer.output_chars = recent * self._all_bytes // max(self._recent_bytes, 1)
         return answer
@@ -135,3 +136,7 @@ class EventMeter:
     def _recent_events(self) -> Iterator[Json]:
         for events in reversed(self._recent):
             yield from sse.read_backwards(events)
+
+
+def _is_error(event: Json) -> bool:
+    return bool(event.get("error")) or event.get("type") in ("error", "response.failed")

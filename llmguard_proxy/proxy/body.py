@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from llmguard_proxy.dialects import wire
 from llmguard_proxy.dialects.interface import UnknownShape
-from llmguard_proxy.domain import CHARS_PER_TOKEN, Conversation, Json
+from llmguard_proxy.domain import CHARS_PER_TOKEN, Conversation, Json, storable
 from llmguard_proxy.proxy.intake import Allowance
 from llmguard_proxy.proxy.routes import Route
 
@@ -29,7 +29,6 @@ SAMPLE_EVERY = 251
 BLOB = re.compile(rb'(?:base64,|"data": ?")[A-Za-z0-9+/\\_=-]{4096,}')
 BLOB_TOKENS = 1500
 
-MAX_MODEL_CHARS = 200
 OWN_ID = b"llmguard"
 
 
@@ -43,8 +42,7 @@ class Body(Struct):
     @property
     def model(self) -> str:
         named = self.conversation.model if self.conversation else (self.json or {}).get("model")
-        model = named[:MAX_MODEL_CHARS] if isinstance(named, str) else ""
-        return model.encode("utf-8", "replace").decode()
+        return storable(named) if isinstance(named, str) else ""
 
 
 async def read(body: Body, route: Route, headers: Mapping[str, str], allowance: Allowance) -> None:

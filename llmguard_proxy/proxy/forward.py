@@ -13,7 +13,7 @@ from llmguard_proxy.domain import Refusal
 from llmguard_proxy.events import Retried
 from llmguard_proxy.proxy import upstream
 from llmguard_proxy.proxy.call import Call
-from llmguard_proxy.proxy.retry import Failure, Rejected, delay_before_retry
+from llmguard_proxy.proxy.retry import MAY_BE_BILLED, Failure, Rejected, delay_before_retry
 from llmguard_proxy.proxy.upstream import NoAnswer, Outgoing
 from llmguard_proxy.sessions.ticket import Ticket
 
@@ -30,7 +30,7 @@ async def forward(
     call: Call, ticket: Ticket, client: aiohttp.ClientSession, outgoing: Outgoing
 ) -> Incoming:
     last: Incoming | None = None
-    timeouts, may_recover = 0, True
+    billed, may_recover = 0, True
     while True:
         failure: Failure
         try:
@@ -44,35 +44,45 @@ async def forward(
         ticket.billable = False
         if may_recover and isinstance(failure, Rejected) and _recover(call, outgoing, failure):
             may_recover = False
-        elif not await _back_off(call, ticket, failure, timeouts):
-            ticket.billable = failure == "timeout"
+        elif not await _back_off(call, ticket, failure, billed):
+            ticket.billable = bool(billed) or failure in MAY_BE_BILLED
             if last:
                 return last
             raise _unreachable(call, failure, detail)
-        timeouts += failure == "timeout"
+        billed += failure in MAY_BE_BILLED
 
 
 async def _attempt(
     call: Call, ticket: Ticket, client: aiohttp.ClientSession, outgoing: Outgoing
 ) -> Incoming:
     """A stream counts as begun at its first bytes, so one that dies before them is retried."""
-    rules = ticket.rules
-    ticket.sent = ticket.billable = True
-    response = await upstream.send(
-        client, outgoing, rules.policy.timeouts.connect, rules.idle_seconds
-    )
+    connect, idle = ticket.rules.policy.timeouts.connect, ticket.rules.idle_seconds
+    ticket.sent = True
+    response = await upstream.send(client, outgoing, connect, idle, ticket.reached_provider)
     call.upstream_response = response
     ticket.billable = response.status < 300
-    pieces = [await upstream.read_some(response)]
+    first = await upstream.read_some(response)
     call.event.first_byte_seconds = time.perf_counter() - call.forwarded_at
     if _is_one_document(call, response):
-        size = len(pieces[0])
+        return await _read_whole(call, response, first)
+    if call.streamed and not first:
+        raise NoAnswer("connection", "its stream was empty")
+    return Incoming(response, first, whole=False)
+
+
+async def _read_whole(call: Call, response: aiohttp.ClientResponse, first: bytes) -> Incoming:
+    """One too large to hold goes on as a download."""
+    pieces, size = [first], len(first)
+    try:
         while size <= call.allowance.max_body and not response.content.at_eof():
             pieces.append(await upstream.read_some(response))
             size += len(pieces[-1])
             call.allowance.take(len(pieces[-1]))
-        return Incoming(response, b"".join(pieces), response.content.at_eof())
-    return Incoming(response, pieces[0], whole=False)
+    except NoAnswer as error:
+        if error.cause == "connection" and response.status < 300:
+            raise NoAnswer("cut", "its answer broke off") from None
+        raise
+    return Incoming(response, b"".join(pieces), response.content.at_eof())
 
 
 def _is_one_document(call: Call, response: aiohttp.ClientResponse) -> bool:
@@ -104,12 +114,12 @@ def _recover(call: Call, outgoing: Outgoing, error: Rejected) -> bool:
     return True
 
 
-async def _back_off(call: Call, ticket: Ticket, failure: Failure, timeouts: int) -> bool:
+async def _back_off(call: Call, ticket: Ticket, failure: Failure, billed: int) -> bool:
     rules = ticket.rules
     delay = delay_before_retry(
         failure,
         retries=ticket.retries,
-        timeouts=timeouts,
+        billed=billed,
         max_retries=rules.max_retries,
         settings=rules.policy.retry,
         now=time.time(),
@@ -117,14 +127,13 @@ async def _back_off(call: Call, ticket: Ticket, failure: Failure, timeouts: int)
     )
     if delay is None:
         return False
-    cause = str(failure.status) if isinstance(failure, Rejected) else failure
     call.report(
         Retried(
             session=ticket.place.session,
             upstream=call.route.upstream,
             attempt=ticket.retries + 1,
             of=rules.max_retries,
-            cause=cause.removeprefix("connect_"),
+            cause=str(failure.status) if isinstance(failure, Rejected) else _kind(failure),
             delay=delay,
         )
     )
@@ -135,6 +144,10 @@ async def _back_off(call: Call, ticket: Ticket, failure: Failure, timeouts: int)
 
 def _unreachable(call: Call, failure: Failure, detail: str) -> Refusal:
     message = f"No answer from the upstream {call.route.upstream!r}: {detail}."
-    if failure == "connection":
-        return Refusal(502, "upstream_unreachable", message)
-    return Refusal(504, "upstream_timeout", message)
+    if _kind(failure) == "timeout":
+        return Refusal(504, "upstream_timeout", message)
+    return Refusal(502, "upstream_unreachable", message)
+
+
+def _kind(failure: Failure) -> str:
+    return "timeout" if failure in ("timeout", "connect_timeout") else "connection"

@@ -121,7 +121,8 @@ def _meter_document(call: Call, ticket: Ticket, body: bytes) -> None:
     if call.route.kind in ("count", "free"):
         return
     try:
-        ticket.answer = call.route.dialect.read_answer(wire.loads(body))
+        ticket.answer = call.route.dialect.read_answer(document := wire.loads(body))
+        ticket.answer.failed = bool(document.get("error"))
     except UnknownShape:
         ticket.answer = Answer(output_chars=len(body))
     except Exception as error:

@@ -28,8 +28,9 @@ class Rejected(Struct, frozen=True):
     body: bytes
 
 
-# "timeout" is silence after the request went out, so it may have been billed.
-Unanswered = Literal["connection", "connect_timeout", "timeout"]
+# "timeout" is silence after the request went out, and "cut" a success that broke off.
+Unanswered = Literal["connection", "connect_timeout", "tls", "timeout", "cut"]
+MAY_BE_BILLED: tuple[Unanswered, ...] = ("timeout", "cut")
 Failure = Rejected | Unanswered
 
 
@@ -37,16 +38,16 @@ def delay_before_retry(
     failure: Failure,
     *,
     retries: int,
-    timeouts: int,
+    billed: int,
     max_retries: int | None,
     settings: Retry,
     now: float,
     dice: float,
 ) -> float | None:
-    """None to give up. `timeouts` counts the earlier ones; `dice` is between 0 and 1."""
+    """None to give up. `billed` counts attempts that may have been; `dice` is from 0 to 1."""
     if max_retries is not None and retries >= max_retries:
         return None
-    if failure == "timeout" and timeouts:
+    if failure == "tls" or (billed and failure in MAY_BE_BILLED):
         return None
     backoff = min(settings.base_delay * 2.0 ** min(retries, 64), settings.max_delay)
     backoff *= 1 - JITTER * dice

@@ -1,13 +1,14 @@
 """One attempt at the provider. aiohttp's exceptions end here."""
 
 import asyncio
-import io
 import ssl
 import urllib.request
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from msgspec import Struct
 from multidict import CIMultiDict
 from yarl import URL
@@ -49,14 +50,18 @@ def open_client() -> aiohttp.ClientSession:
 
 
 async def send(
-    client: aiohttp.ClientSession, outgoing: Outgoing, connect: float | None, idle: float | None
+    client: aiohttp.ClientSession,
+    outgoing: Outgoing,
+    connect: float | None,
+    idle: float | None,
+    on_sent: Callable[[], None],
 ) -> aiohttp.ClientResponse:
     url = URL(outgoing.url, encoded=True)
     request = client.request(
         outgoing.method,
         url,
         headers=outgoing.headers,
-        data=_payload(outgoing.body),
+        data=_Body(outgoing.body, on_sent) if outgoing.body else None,
         allow_redirects=False,
         timeout=_timeouts(connect, idle),
         proxy=_proxy_for(url.scheme, url.raw_authority),
@@ -84,16 +89,33 @@ def _translated(error: Exception) -> NoAnswer:
         return NoAnswer("connect_timeout", "no connection within timeouts.connect")
     if isinstance(error, TimeoutError):
         return NoAnswer("timeout", "silence for longer than timeouts.idle")
-    if isinstance(error, aiohttp.ClientSSLError):
-        return NoAnswer("connection", "TLS failed; a private certificate needs ca_file")
+    if isinstance(error, aiohttp.ClientSSLError) and not isinstance(
+        error.__cause__, ssl.SSLEOFError
+    ):
+        return NoAnswer("tls", "TLS failed; a private certificate needs ca_file")
     if isinstance(error, aiohttp.ClientConnectorError):
         return NoAnswer("connection", "could not connect")
     return NoAnswer("connection", "the connection broke")
 
 
-def _payload(body: bytes) -> bytes | io.BytesIO | None:
-    # aiohttp writes bytes in one piece, which copies them, and a file a chunk at a time.
-    return io.BytesIO(body) if len(body) > 16 * STALLS_ABOVE_BYTES else body or None
+class _Body(aiohttp.Payload):
+    """Says when the provider has the whole request, and so may bill for it."""
+
+    _autoclose = True
+
+    def __init__(self, body: bytes, on_sent: Callable[[], None]) -> None:
+        super().__init__(body, content_type="application/octet-stream")
+        self._size, self._on_sent = len(body), on_sent
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        # In pieces, since what the socket cannot take at once is copied.
+        body = memoryview(self._value)
+        for start in range(0, len(body), STALLS_ABOVE_BYTES):
+            await writer.write(body[start : start + STALLS_ABOVE_BYTES])
+        self._on_sent()
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,7 @@ from llmguard_proxy.domain import Conversation, Refusal, Usage
 from llmguard_proxy.events import Noticed
 from llmguard_proxy.guards import budget, loops
 from llmguard_proxy.guards.budget import Amount, Caps
-from llmguard_proxy.sessions import chat_command, notes, telling
+from llmguard_proxy.sessions import chat_command, notes, refusals, telling
 from llmguard_proxy.sessions.books import Books, daily_leases, spent_today
 from llmguard_proxy.sessions.decision import (
     IN_EVERY_MODE,
@@ -18,6 +18,7 @@ from llmguard_proxy.sessions.decision import (
     Facts,
     decide,
     is_enforced,
+    is_work,
     standing_verdicts,
 )
 from llmguard_proxy.sessions.following import follow
@@ -100,10 +101,11 @@ async def _gather(books: Books, ticket: Ticket, now: float) -> Facts:
     rules = ticket.rules = rules_for(session, books.settings())
     today = await spent_today(draft, rules.daily, now) if rules.daily else {}
     facts = Facts(session=session, rules=rules, today=today, subagent=subagent)
-    if ask.model and rules.caps_cost:
-        if ask.model not in books.settings().prices:
+    # A request may leave the model to a stored prompt; the session's last answer named it.
+    if rules.caps_cost and (model := ask.model or (session.model if ask.kind == "step" else "")):
+        if model not in books.settings().prices:
             await books.prices.loaded()
-        facts.priced = books.cost(Usage(), [ask.model], ask.base_url, now) is not None
+        facts.priced = books.cost(Usage(), [model], ask.base_url, now) is not None
     return facts
 
 
@@ -163,6 +165,8 @@ async def _judge(books: Books, ticket: Ticket, facts: Facts, now: float) -> list
 async def _place_notes(ticket: Ticket, facts: Facts, id: str, conversation: Conversation) -> None:
     thread, turns = facts.thread, conversation.turns
     assert thread
+    if ticket.decision.action == "reject" and not conversation.previous:
+        refusals.file(ticket, turns)
     if ticket.decision.to_note:
         notes.write(thread, turns, ticket.decision.to_note)
     ticket.notes = {note.turn: note.text for note in thread.notes}
@@ -223,13 +227,9 @@ def _mark_stop(ticket: Ticket, facts: Facts, now: float) -> None:
             session.stop = Stop(reached.reason, reached.finding, now, thread, reached.setting)
     elif stop and decision.action == "forward":
         # A run's stop ends when the main agent works again; a title request does not end it.
-        working = conversation is not None and _is_work(conversation)
+        working = conversation is not None and is_work(conversation)
         if stop.reason not in OF_A_RUN or stop.thread == thread or (working and not facts.subagent):
             session.stop = None
-
-
-def _is_work(conversation: Conversation) -> bool:
-    return bool(conversation.tools or conversation.previous or len(conversation.turns) > 1)
 
 
 def entry_for(ticket: Ticket, now: float) -> Entry:

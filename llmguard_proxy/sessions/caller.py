@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from llmguard_proxy.config.models import Settings
-from llmguard_proxy.domain import Refusal
-
-MAX_NAME_CHARS = 200
+from llmguard_proxy.domain import MAX_NAME_CHARS, Refusal
 
 # What agents send of their own accord: Claude Code, Codex and opencode.
 THREAD_HEADERS = ("x-claude-code-agent-id", "thread-id")

@@ -22,11 +22,13 @@ TAIL_SEARCH_TURNS = 50
 
 # Compaction that we did not see happen still tends to announce itself.
 SUMMARY = re.compile(
-    r"^\W{0,5}(summary|摘要|总结)|compacted"
-    r"|summar\w{1,4} of .{0,30}(conversation|so far|session|context|earlier|previous)"
-    r"|(conversation|context|history|session).{0,20}(summar|compact)",
-    re.IGNORECASE | re.MULTILINE,
+    r"summar\w{1,4} of .{0,30}(conversation|so far|session|context|earlier|previous)"
+    r"|(conversation|context|history) .{0,20}(summar(y|i[sz]ed)|compacted)"
+    r"|(对话|会话).{0,6}(摘要|总结)",
+    re.IGNORECASE,
 )
+# Many a new task begins like this too.
+SUMMARY_HINT = re.compile(r"\W{0,5}(\w+ )?(summar|compact|摘要|总结)", re.IGNORECASE)
 
 
 class Found(Struct):
@@ -63,6 +65,8 @@ async def find_thread(
 
 def remember(session: Session, found: Found, conversation: Conversation) -> None:
     name = found.thread.name
+    if not (session.threads or name or found.thread.subagent):
+        found.thread.label = "main"
     if session.threads[-1:] != [found.id]:
         others = [id for id in session.threads if id != found.id]
         session.threads = [*others, found.id][-RECENT_THREADS:]
@@ -110,12 +114,15 @@ def _is_summary(
 ) -> bool:
     if conversation.voice() != earlier.voice:
         return compacted and bool(conversation.tools)
-    if compacted or (earlier.name and not same_opening):
-        return True
     turns = conversation.turns
     answered = turns[1].text if len(turns) > 1 and not turns[1].calls else ""
     places = [answered] if same_opening else [answered, turns[0].said, turns[0].last_said]
-    return any(SUMMARY.search(text[:2000]) for text in places)
+    text = "\n".join(place[:2000] for place in places)
+    if compacted or SUMMARY.search(text):
+        return True
+    # Weaker signs would chain one task's steps to the next, so they only carry on a live loop.
+    hinted = (earlier.name and not same_opening) or any(map(SUMMARY_HINT.match, places))
+    return bool(hinted) and loops.is_repeat(earlier.evidence)
 
 
 def _inherit(earlier: Thread, turns: Sequence[Turn], unread: int) -> Thread:

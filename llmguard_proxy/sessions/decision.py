@@ -57,7 +57,14 @@ def decide(facts: Facts, conversation: Conversation | None, now: float) -> Decis
             return _stop(verdict, facts, conversation, now)
     if conversation is None or conversation.compaction:  # a note would end up in the summary
         return _forward([verdict for verdict in found if verdict.stop], facts.rules, noted=False)
-    return _forward(found + _nudges(facts, found), facts.rules, noted=True)
+    facts.session.works = facts.session.works or is_work(conversation)
+    if is_work(conversation) or not facts.session.works:  # a title request must not use one up
+        found += _nudges(facts, found)
+    return _forward(found, facts.rules, noted=True)
+
+
+def is_work(conversation: Conversation) -> bool:
+    return bool(conversation.tools or conversation.previous or len(conversation.turns) > 1)
 
 
 def standing_verdicts(facts: Facts) -> Iterator[Verdict]:

@@ -1,18 +1,22 @@
 """Brings a call's thread up to date with its request, and finds the notes that belong in it."""
 
 import asyncio
+from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec import Struct
 
 from llmguard_proxy.domain import Conversation
 from llmguard_proxy.events import Faulted
-from llmguard_proxy.sessions import notes, telling, threads
+from llmguard_proxy.sessions import notes, refusals, telling, threads
 from llmguard_proxy.sessions.books import Books
 from llmguard_proxy.sessions.continuity import Found, find_thread, is_in_place, remember
 from llmguard_proxy.sessions.decision import Facts
 from llmguard_proxy.sessions.records import Note, Thread, thread_key
 from llmguard_proxy.sessions.ticket import Ticket
 from llmguard_proxy.store.interface import StoreError
+
+Result = TypeVar("Result")
 
 # More than this is read in a worker thread, so that other calls' streams keep flowing.
 MANY_TURNS = 50
@@ -48,17 +52,18 @@ async def _follow(ticket: Ticket, facts: Facts, now: float) -> Followed:
     conversation, session = ticket.ask.conversation, facts.session
     assert conversation
     found = await find_thread(ticket.draft, session, ticket.place, conversation)
-    thread = found.thread
+    thread, turns = found.thread, conversation.turns
     if thread.turns and thread.resumes != session.resumes:
         threads.begin_afresh(thread)
     thread.resumes, thread.subagent = session.resumes, facts.subagent
     before, run = (thread.turns, thread.tail, thread.said), thread.run
 
-    unread = len(conversation.turns) - found.unread
-    if unread > MANY_TURNS or ticket.ask.input_tokens > MANY_TOKENS:
-        await asyncio.to_thread(_catch_up, found, conversation, ticket, now)
-    else:
-        _catch_up(found, conversation, ticket, now)
+    is_large = len(turns) - found.unread > MANY_TURNS or ticket.ask.input_tokens > MANY_TOKENS
+    restarts: set[int] = set()
+    if not found.known and len(turns) > 1:
+        filed = await _work(is_large, refusals.keys, ticket, turns)
+        restarts = await refusals.answered(ticket, turns, filed)
+    await _work(is_large, _catch_up, found, conversation, restarts, ticket, now)
     if not found.known:
         thread.notes = await _with_filed(ticket, conversation, thread.notes)
     elif thread.run is not run and not facts.subagent:
@@ -70,13 +75,18 @@ async def _follow(ticket: Ticket, facts: Facts, now: float) -> Followed:
     return Followed(found.id, before != (thread.turns, thread.tail, thread.said))
 
 
-def _catch_up(found: Found, conversation: Conversation, ticket: Ticket, now: float) -> None:
+async def _work(is_large: bool, work: Callable[..., Result], *arguments: object) -> Result:
+    return await asyncio.to_thread(work, *arguments) if is_large else work(*arguments)
+
+
+def _catch_up(
+    found: Found, conversation: Conversation, restarts: set[int], ticket: Ticket, now: float
+) -> None:
     thread, settings = found.thread, ticket.rules.policy.loops
     if conversation.previous:
         threads.catch_up_kept(thread, conversation, ticket.place.reply, settings, now)
     else:
-        threads.catch_up(thread, conversation, found.unread, settings, now)
-        thread.at_work = thread.at_work or bool(conversation.turns[-1].calls)
+        threads.catch_up(thread, conversation, found.unread, restarts, settings, now)
 
 
 async def _with_filed(ticket: Ticket, conversation: Conversation, own: list[Note]) -> list[Note]:

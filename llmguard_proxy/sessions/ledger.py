@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 from llmguard_proxy.domain import CHARS_PER_TOKEN, Refusal, Usage
 from llmguard_proxy.events import Faulted, StoreFailed, StoreHealed
-from llmguard_proxy.sessions import recognise
+from llmguard_proxy.sessions import claims, recognise
 from llmguard_proxy.sessions.admission import admit_other, admit_step, turn_key
 from llmguard_proxy.sessions.books import Books
 from llmguard_proxy.sessions.caller import Caller
@@ -128,7 +128,7 @@ class Ledger:
             await recognise.find_reply(draft, place, caller, answer_id)
         elif conversation and ask.kind == "step" and not named:
             async with self.books.holds.lock(place.root):
-                await recognise.claim(draft, place, caller, conversation)
+                await claims.claim(draft, place, caller.scope, conversation.turns)
         if ask.polled and place.reply:
             place.session = place.reply.session  # the job is charged where it began
         elif named:
@@ -183,10 +183,14 @@ def _meter(ticket: Ticket) -> None:
     answer, ask, reply = ticket.answer, ticket.ask, ticket.place.reply
     if ask.kind in ("count", "free") or (ask.polled and reply and not reply.provisional):
         return
-    if answer and answer.usage and answer.usage_is_final:
-        ticket.usage = answer.usage
+    # Some servers fill in zeros for usage that they do not count.
+    reported = answer.usage if answer and answer.usage and answer.usage.total else None
+    if answer and reported and answer.usage_is_final:
+        ticket.usage = reported
+    elif answer and answer.failed and not (reported or answer.output_chars):
+        return  # an error, though its status said 200
     elif ticket.billable and ask.kind == "step":
-        early = (answer and answer.usage) or Usage(input=ask.input_tokens)
+        early = reported or Usage(input=ask.input_tokens)
         seen = -(-answer.output_chars // CHARS_PER_TOKEN) if answer else 0
         ticket.usage = early.plus(Usage(output=max(0, seen - early.output)))
         ticket.estimated = True

@@ -38,6 +38,9 @@ from llmguard_proxy.store.interface import Store
 # A filter goes through the list of sessions in pages of this size.
 SEARCH_PAGE = 2000
 
+MANY_SESSIONS = 10_000
+COUNT_REUSE_SECONDS = 5
+
 
 class Standing(Struct, kw_only=True):
     """A session as it stands under today's settings."""
@@ -71,6 +74,8 @@ Entries = list[Entry]
 class Operator:
     def __init__(self, ledger: Ledger, store: Store) -> None:
         self._ledger, self._books, self._store = ledger, ledger.books, store
+        self._counts: dict[State, int] = {}
+        self._counts_until = 0.0
 
     async def get(self, id: str) -> Standing | None:
         return next(iter(await self._standings([id])), None)
@@ -121,7 +126,14 @@ class Operator:
         return [entry for key in keys if (entry := draft.get(key, Entry))]
 
     async def count(self) -> dict[State, int]:
-        return await self._store.count()
+        """Counting holds up the event loop, so a large count is reused for a while."""
+        began = time.monotonic()
+        if began >= self._counts_until:
+            self._counts = await self._store.count()
+            self._counts_until = (
+                began + COUNT_REUSE_SECONDS if sum(self._counts.values()) > MANY_SESSIONS else 0
+            )
+        return self._counts
 
     async def today(self) -> tuple[int, int]:
         await self._ledger.caught_up()

@@ -1,4 +1,4 @@
-"""Finds a request's session: by its name, through its parents, or from the conversation."""
+"""Finds a request's session: by its name, through its parents, or by the answer it builds on."""
 
 import secrets
 
@@ -7,12 +7,9 @@ from msgspec import Struct
 from llmguard_proxy.domain import Conversation, Refusal, digest
 from llmguard_proxy.sessions.caller import Caller
 from llmguard_proxy.sessions.draft import Draft
-from llmguard_proxy.sessions.marks import answer_mark
 from llmguard_proxy.sessions.records import (
-    Claim,
     Reply,
     Session,
-    claims_key,
     reply_key,
     session_key,
     thread_key,
@@ -20,9 +17,6 @@ from llmguard_proxy.sessions.records import (
 
 # Each child points at the root of its chain, so real chains are short. This ends a circular one.
 MAX_PARENTS = 16
-
-# Runs of one prompt that can be told apart while they stand at the very same history.
-MAX_CLAIMS = 128
 
 
 class Place(Struct, kw_only=True):
@@ -64,36 +58,6 @@ async def find_reply(draft: Draft, place: Place, caller: Caller, answer_id: str)
         _check_owner(place.reply.client, caller)
         if not (caller.session or caller.parent):
             place.session = place.reply.session
-
-
-async def claim(draft: Draft, place: Place, caller: Caller, conversation: Conversation) -> None:
-    """Take over the session whose last request this one continues.
-
-    Each request leaves one claim under its history, and the next takes it away. So two runs
-    stay two sessions even where their histories are the same to the byte.
-    """
-    turns, last = conversation.turns, len(conversation.turns) - 1
-    mark = answer_mark(turns[last])
-    here = claims_key(digest(caller.scope, place.root, str(last), mark))
-    before = here
-    if last:
-        earlier = answer_mark(turns[last - 1])
-        before = claims_key(digest(caller.scope, place.root, str(last - 1), earlier))
-    fresh, place.claims = place.session, here
-    while True:
-        await draft.load({before, here})
-        arrived = draft.get(here, list[Claim]) or []
-        waiting = (draft.get(before, list[Claim]) or []) if last else []
-        mine = next((claim for claim in reversed(waiting) if claim.answer == mark), None)
-        if last and arrived and not mine:  # the same request, sent again
-            place.session = arrived[-1].session
-            return
-        if mine := mine or next(reversed(waiting), None):  # a client may rewrite the answer
-            draft.swap(before, [claim for claim in waiting if claim is not mine] or None)
-        place.session = mine.session if mine else fresh
-        draft.swap(here, [*arrived, Claim(place.session)][-MAX_CLAIMS:])
-        if await draft.commit():
-            return
 
 
 async def join_parent(draft: Draft, place: Place, caller: Caller, now: float) -> None:

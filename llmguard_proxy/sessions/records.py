@@ -38,6 +38,7 @@ class Session(Struct, omit_defaults=True):
     parent: str = ""  # the session that it has joined, which it spends from
     profile: str | None = None
     model: str = ""
+    works: bool = False  # some request has offered tools or carried a history
     main_thread: str | None = None  # the name that its first caller gave its thread
     threads: list[str] = []  # the latest few, newest last
     compacting: list[str] = []  # names of the threads that have just asked for a summary
@@ -126,6 +127,9 @@ class Claim(Struct, array_like=True):
     """A conversation that named no session, waiting to be recognised by its next request."""
 
     session: str
+    where: str  # its opening, hashed, and how many turns it had
+    said: str  # by the user in the last of them, hashed
+    repeatable: bool  # an equal request is this one, sent again
     answer: str = ""  # hashed
 
 
@@ -164,6 +168,10 @@ def reply_key(hashed_id: str) -> str:
 
 def note_key(history: str) -> str:
     return f"n:{history}"
+
+
+def refusal_key(turn: str) -> str:
+    return f"x:{turn}"
 
 
 # In the keys of daily caps, `client` is empty for all sessions together.

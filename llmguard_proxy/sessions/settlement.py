@@ -6,22 +6,18 @@ from itertools import count
 
 from msgspec import Struct
 
-from llmguard_proxy.domain import Answer, Usage, digest
+from llmguard_proxy.domain import Usage, digest, storable
 from llmguard_proxy.events import Announced, Faulted, Noticed
-from llmguard_proxy.guards import loops
 from llmguard_proxy.guards.budget import Amount
-from llmguard_proxy.sessions import notes, telling, threads
+from llmguard_proxy.sessions import aftermath, telling
 from llmguard_proxy.sessions.admission import entry_for, turn_key
 from llmguard_proxy.sessions.books import Books, daily_leases
 from llmguard_proxy.sessions.decision import Facts
 from llmguard_proxy.sessions.draft import Draft
 from llmguard_proxy.sessions.holds import NOTHING
-from llmguard_proxy.sessions.marks import answer_mark
 from llmguard_proxy.sessions.records import (
-    Claim,
     Reply,
     Session,
-    Thread,
     daily_keys,
     reply_key,
     session_key,
@@ -42,7 +38,6 @@ MAX_PROCESSES = 32
 PEAK_FADE = 0.9
 
 MAX_TOOLS_SHOWN = 20
-MAX_NAME_CHARS = 100
 
 
 class Charge(Struct):
@@ -161,6 +156,8 @@ def _keys(ticket: Ticket) -> Iterable[str]:
         yield ticket.place.claims
     if ticket.ask.polled:
         yield reply_key(digest(ticket.ask.polled))
+        if ticket.answer and ticket.answer.history_id:
+            yield reply_key(digest(ticket.answer.history_id))
 
 
 def _apply(draft: Draft, session: Session, charge: Charge) -> None:
@@ -173,14 +170,16 @@ def _apply(draft: Draft, session: Session, charge: Charge) -> None:
         return
     tokens = _charge(draft, session, charge, ticket.usage, charge.cost) if ticket.usage else 0
     if ticket.sent:
+        if ticket.answer and not ticket.ask.model and ticket.ask.kind == "step":
+            session.model = storable(ticket.answer.model)
         session.calls += ticket.ask.kind == "step"
         session.retries += ticket.retries
         session.estimated_calls += ticket.estimated
         entry = entry_for(ticket, charge.at)
         calls = ticket.answer.calls[:MAX_TOOLS_SHOWN] if ticket.answer else ()
-        entry.tools = [call.name[:MAX_NAME_CHARS] for call in calls]
+        entry.tools = [storable(call.name) for call in calls]
         draft.add_entry(session, entry)
-    _note_answer(draft, charge, tokens)
+    aftermath.keep(draft, ticket, tokens, charge.at, charge.cost)
 
 
 def _charge(
@@ -218,48 +217,7 @@ def _replace_estimate(draft: Draft, session: Session, charge: Charge) -> bool:
         session.estimated_calls -= 1
     reply = reply or Reply(session.id, session.client)
     reply.provisional = None
-    _print_into(reply, ticket.answer or Answer())
     draft.swap(key, reply)
+    if ticket.answer:
+        aftermath.fill_in(draft, reply, ticket.answer)
     return True
-
-
-def _note_answer(draft: Draft, charge: Charge, tokens: int) -> None:
-    """Keep what the next request will need: whose answer this was, and what it called."""
-    ticket = charge.ticket
-    place, position, answer = ticket.place, ticket.position, ticket.answer
-    if not position:
-        return
-    key = thread_key(place.session, position.thread)
-    if ticket.sent and (thread := draft.get(key, Thread)):
-        thread.calls, thread.tokens = thread.calls + 1, thread.tokens + tokens
-        if answer and not position.compaction and thread.turns == position.turns:
-            thread.answered_at, thread.at_work = (
-                charge.at,
-                bool(answer.calls) or thread.acts_in_text,
-            )
-        draft.put(key, thread)
-    if not answer:
-        return
-    if position.history and ticket.sent:
-        notes.file(draft, position.history, answer, position.note)
-    if place.claims:
-        _mark_claim(draft, place.claims, place.session, answer)
-    if answer.id and (position.kept or answer.pending):
-        reply = Reply(place.session, ticket.caller.client, position.thread, position.turns)
-        if ticket.estimated and ticket.usage:
-            reply.provisional = (ticket.usage, charge.cost)
-        _print_into(reply, answer)
-        draft.put(reply_key(digest(answer.id)), reply)
-
-
-def _mark_claim(draft: Draft, key: str, session_id: str, answer: Answer) -> None:
-    claims = draft.get(key, list[Claim]) or []
-    for claim in claims:
-        if claim.session == session_id:
-            claim.answer = answer_mark(answer)
-            draft.swap(key, claims)
-
-
-def _print_into(reply: Reply, answer: Answer) -> None:
-    reply.calls = [(digest(call.id), loops.print_call(call, None)) for call in answer.calls]
-    reply.text = "" if answer.calls else threads.print_answer(answer.text)

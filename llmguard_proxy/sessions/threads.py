@@ -1,34 +1,52 @@
 """Keeps a thread's record level with its history. Each turn is read once, when it first arrives."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
 from llmguard_proxy.config.models import Loops
-from llmguard_proxy.domain import SIGNATURE, Conversation, Turn, digest
+from llmguard_proxy.domain import SIGNATURE, Conversation, ToolCall, Turn, digest
 from llmguard_proxy.guards import loops
 from llmguard_proxy.sessions.marks import anchor
 from llmguard_proxy.sessions.records import Reply, Run, Thread
 
 Calls = Sequence[tuple[str, loops.CallPrint]]
 
+# Frameworks have the model give its finished answer through a tool with a name like these.
+FINISHING = re.compile(
+    r"final_?(result|answer|output|response)\w*|structured_?output|attempt_completion"
+    r"|finish|submit|done|terminate|task_(complete|done)",
+    re.IGNORECASE,
+)
+
 
 def catch_up(
-    thread: Thread, conversation: Conversation, unread: int, settings: Loops, now: float
+    thread: Thread,
+    conversation: Conversation,
+    unread: int,
+    restarts: Container[int],
+    settings: Loops,
+    now: float,
 ) -> None:
-    """Read the turns from `unread` on."""
+    """Read the turns from `unread` on. A new run begins after each turn in `restarts`."""
     turns = conversation.turns
-    said = digest(turns[-1].said)
-    if unread == len(turns) and said != thread.said and not conversation.compaction:
-        _hear_user(thread, turns[-1])
+    count, last = len(turns), turns[-1]
+    said = digest(last.said)
+    if unread == count and said != thread.said and not conversation.compaction:
+        _hear_user(thread, last, count - 1)
     # Only a step that follows straight on our last answer has a time that we know.
-    seconds = _since_answer(thread, now) if unread == len(turns) - 1 else None
-    if seconds is not None and turns[-1].calls and not thread.at_work:
-        thread.acts_in_text = True
-    for index in range(unread, len(turns)):
+    seconds = _since_answer(thread, now) if unread == count - 1 else None
+    works = bool(last.calls) and not finishes(last.calls)
+    thread.acts_in_text = thread.acts_in_text or (
+        works and seconds is not None and not thread.at_work
+    )
+    for index in range(unread, count):
         take_turn(thread, turns[index], conversation.tools, settings, seconds)
         thread.answered_at = None
-    thread.turns, thread.tail = len(turns), anchor(turns[-1])
+        if index in restarts:
+            begin_afresh(thread)
+    thread.turns, thread.tail, thread.at_work = count, anchor(last), thread.at_work or works
     if not conversation.compaction:
         thread.said = said
 
@@ -62,6 +80,10 @@ def take_turn(
     _take(thread, "" if calls else print_answer(turn.text), calls, turn, settings, seconds)
 
 
+def finishes(calls: Sequence[ToolCall | loops.CallPrint]) -> bool:
+    return len(calls) == 1 and FINISHING.fullmatch(calls[0].name) is not None
+
+
 def print_answer(text: str) -> str:
     """Empty for the proxy's own answer."""
     return "" if text.lstrip().startswith(SIGNATURE) else loops.print_text(text)
@@ -75,6 +97,8 @@ def begin_afresh(thread: Thread) -> None:
 def _take(
     thread: Thread, answer: str, calls: Calls, turn: Turn, settings: Loops, seconds: float | None
 ) -> None:
+    if calls and turn.said and finishes([call for _, call in calls]):
+        answer, calls = calls[0][1].call, ()
     if calls:
         loops.record_step(thread.evidence, calls, turn.results, settings, seconds)
         thread.run.answers += 1
@@ -87,8 +111,10 @@ def _take(
         thread.run.answers += 1
 
 
-def _hear_user(thread: Thread, turn: Turn) -> None:
-    """A refusal leaves no answer in the history, so the next message joins the same turn."""
+def _hear_user(thread: Thread, turn: Turn, index: int) -> None:
+    """The same turn with other words: a message after a refusal, or another question."""
+    if not turn.results:
+        thread.notes = [note for note in thread.notes if note.turn != index]
     if turn.said and thread.run.stopped_at is not None:
         begin_afresh(thread)
 

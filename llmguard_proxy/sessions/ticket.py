@@ -76,3 +76,6 @@ class Ticket(Struct, kw_only=True):
     estimated: bool = False
     cost: int | None = None
     pricing: asyncio.Task[None] | None = None  # the cost follows, once the price list has loaded
+
+    def reached_provider(self) -> None:
+        self.billable = True

@@ -136,4 +136,5 @@ def test_a_background_job_is_pending_until_a_poll_finds_it_ended():
 
 
 def test_an_answer_in_a_conversation_has_the_conversations_id():
-    assert responses.read_answer({"id": "resp_1", "conversation": {"id": "conv_1"}}).id == "conv_1"
+    answer = responses.read_answer({"id": "resp_1", "conversation": {"id": "conv_1"}})
+    assert (answer.id, answer.history_id) == ("resp_1", "conv_1")

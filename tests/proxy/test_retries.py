@@ -15,11 +15,11 @@ from tests.support.streams import DONE, FINISH, delta, open_stream, stream
 NOW = 784111777.0  # Sun, 06 Nov 1994 08:49:37 GMT
 
 
-def delay(failure, retries=0, timeouts=0, max_retries=3, dice=0.0):
+def delay(failure, retries=0, max_retries=3, dice=0.0):
     return delay_before_retry(
         failure,
         retries=retries,
-        timeouts=timeouts,
+        billed=0,
         max_retries=max_retries,
         settings=Retry(),
         now=NOW,
@@ -153,3 +153,17 @@ async def test_a_stream_that_dies_before_its_first_byte_is_retried(start, provid
     reply = await proxy.post(chat(stream=True))
 
     assert (reply.body, reply.headers["X-Agent-Retries"]) == (delta("a") + FINISH + DONE, "1")
+
+
+async def test_an_empty_stream_is_retried(start, provider):
+    provider.script = [stream(), stream(delta("a"), FINISH, DONE)]
+
+    reply = await (await start()).post(chat(stream=True))
+
+    assert reply.body == delta("a") + FINISH + DONE
+
+
+async def test_a_tls_failure_is_permanent_even_when_unlimited(start, provider):
+    proxy = await start(upstream=provider.url.replace("http", "https"), unlimited={"default": True})
+
+    assert ((await proxy.post(chat())).status, retries(proxy)) == (502, [])

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.chats import assistant, chat, repeats, user, work
+from tests.support.provider import completion
 
 
 async def guards(proxy, bodies, session="s", **headers):
@@ -48,6 +49,7 @@ async def test_two_tasks_in_one_session_keep_their_own_evidence(start):
     "summary",
     [
         {"prompt": "Summary of the conversation so far: we read a.txt."},
+        {"prompt": "Summary: we read a.txt."},
         {"before": [user("Here is a summary of our earlier work.")]},
         {"before": [assistant("Conversation summary: we read a.txt."), user("Go on.")]},
     ],
@@ -66,7 +68,10 @@ async def test_the_step_count_survives_a_compaction(start):
     proxy = await start(limits={"run_steps": 6, "nudge_at": []})
     await guards(proxy, growing(work(3)))
 
-    after = [renumbered(body) for body in growing(work(9)[7:], prompt="Summary: three files read.")]
+    after = [
+        renumbered(body)
+        for body in growing(work(9)[7:], prompt="Summary of the work so far: three files read.")
+    ]
 
     assert await guards(proxy, after) == ["ok", "warned", "stopped"]
 
@@ -134,3 +139,67 @@ async def test_an_unnamed_conversation_is_recognised_only_under_the_same_key(sta
     first = await session(0, "a")
     assert await session(1, "b") != first
     assert [await session(steps, "a") for steps in (1, 1, 2)] == [first] * 3
+
+
+def calling(name):
+    answer = completion(None)
+    call = {"id": "call_x", "type": "function", "function": {"name": name, "arguments": "{}"}}
+    answer["choices"][0]["message"]["tool_calls"] = [call]
+    return answer
+
+
+@pytest.mark.parametrize("last_call", ["final_result", "hand_in"])
+@pytest.mark.parametrize("headers", [{}, {"X-Agent-Thread": "main"}])
+async def test_tasks_of_one_batch_inherit_nothing(start, provider, last_call, headers):
+    provider.default = calling(last_call)
+    proxy = await start(limits={"run_steps": 5})
+
+    for ticket in range(10):
+        task = growing(repeats(1), prompt=f"## Summary\nFix ticket {ticket}")
+        assert await guards(proxy, task, **headers) == ["ok", "ok"]
+
+
+async def test_an_answer_given_through_a_tool_ends_its_run(start):
+    proxy, answer = await start(limits={"run_steps": 3}), ("final_result", {"spam": False}, "ok")
+    questions = [part for n in range(12) for part in (answer, user(f"Is mail {n} spam?"))]
+
+    assert await guards(proxy, [chat(*questions[:n]) for n in range(0, 25, 2)]) == ["ok"] * 13
+    assert await guards(proxy, [chat(*[answer, user("continue")] * 8)], "other") == ["stopped"]
+
+
+@pytest.mark.parametrize("question", [str, lambda n: "the same"])
+async def test_requests_that_share_their_examples_are_sessions_of_their_own(start, question):
+    proxy, examples = await start(), [assistant("done"), user("second example"), assistant("done")]
+
+    replies = [await proxy.post(chat(*examples, user(question(n)))) for n in range(5)]
+
+    assert len({reply.headers["X-Agent-Session"] for reply in replies}) == 5
+
+
+@pytest.mark.parametrize("kept", [1, 0])
+async def test_an_unnamed_agent_that_drops_old_steps_stays_one_session(start, provider, kept):
+    proxy, bodies, sessions = await start(), growing(repeats(8)), []
+    answers = [message for message in bodies[-1]["messages"] if message["role"] == "assistant"]
+    provider.script = [completion() | {"choices": [{"message": answer}]} for answer in answers]
+
+    for body in bodies:
+        body["messages"] = body["messages"][:kept] + body["messages"][kept:][-6:]
+        reply = await proxy.post(body)
+        sessions.append(reply.headers["X-Agent-Session"])
+
+    assert (len(set(sessions)), reply.guard) == (1, "stopped")
+
+
+async def test_a_message_after_a_refusal_is_heard_in_another_session_too(start):
+    proxy = await start(on_limit="reject", limits={"run_steps": 4, "nudge_at": []})
+    assert await guards(proxy, [chat(*work(4))]) == ["stopped"]
+
+    assert await guards(proxy, [chat(*work(4), user("continue"))], "resumed") == ["ok"]
+    assert await guards(proxy, [chat(*work(5), user("<reminder>"))], "reminded") == ["stopped"]
+
+
+async def test_a_title_request_does_not_use_up_the_nudge(start):
+    proxy = await start(limits={"session_tokens": 60, "nudge_at": [0.5]})
+    await guards(proxy, growing(work(1)))
+
+    assert await guards(proxy, [chat(prompt="Write a title."), chat(*work(2))]) == ["ok", "warned"]

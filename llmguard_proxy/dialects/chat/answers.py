@@ -27,7 +27,7 @@ def read_answer(body: Json) -> Answer:
         calls=tuple(draft.calls),
         usage=(usage := read_openai_usage(figures)),
         cost=read_cost(figures),
-        output_chars=0 if usage else _output_chars(body, "message"),
+        output_chars=0 if usage and usage.total else _output_chars(body, "message"),
     )
 
 

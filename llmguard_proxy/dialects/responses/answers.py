@@ -22,7 +22,8 @@ def read_answer(body: Json) -> Answer:
     figures = as_dict(body.get("usage"))
     pending = body.get("status") in ("queued", "in_progress")
     return Answer(
-        id=conversation_id(body) or as_text(body.get("id")),
+        id=as_text(body.get("id")),
+        history_id=conversation_id(body) or "",
         model=as_text(body.get("model")),
         text=draft.text,
         calls=tuple(draft.calls),
