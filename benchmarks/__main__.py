@@ -10,6 +10,7 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import aiohttp
 import uvloop
 
 from benchmarks import report, rounds, subjects
@@ -95,7 +96,7 @@ async def _play(
             await rounds.warm_up(server, load.workload.style)
         gc.collect()
         return await rounds.play(load, server, mock, guarded=subject in GUARDED)
-    except Wrong as wrong:
+    except (Wrong, aiohttp.ClientError) as wrong:
         raise Wrong(f"{subject}: {wrong}") from None
 
 
