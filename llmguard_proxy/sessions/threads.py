@@ -46,7 +46,9 @@ def catch_up(
         thread.answered_at = None
         if index in restarts:
             begin_afresh(thread)
-    thread.turns, thread.tail, thread.at_work = count, anchor(last), thread.at_work or works
+    thread.turns, thread.tail = count, anchor(last)
+    # A stopped run is over, though its history ends in a call: what follows its summary is new.
+    thread.at_work = thread.at_work or (works and thread.run.stopped_at is None)
     if not conversation.compaction:
         thread.said = said
 

@@ -64,6 +64,16 @@ async def test_a_loop_survives_a_compaction_that_we_did_not_see(start, summary):
     assert "stopped" in await guards(proxy, after)
 
 
+async def test_a_user_can_go_on_through_a_compaction_after_a_stop(start, monkeypatch):
+    monkeypatch.setattr("llmguard_proxy.sessions.decision.RETRIES_END_SECONDS", 0)
+    proxy = await start()
+    compaction = chat(*repeats(8), user("Summarize this conversation."))
+    after = chat(user("continue"), prompt="Summary of the conversation so far: we read a.txt.")
+    await guards(proxy, growing(repeats(7)))
+
+    assert await guards(proxy, [compaction, compaction, after]) == ["stopped", "ok", "ok"]
+
+
 async def test_the_step_count_survives_a_compaction(start):
     proxy = await start(limits={"run_steps": 6, "nudge_at": []})
     await guards(proxy, growing(work(3)))
