@@ -32,5 +32,5 @@ async def proxy(start, mock, desk, client):
     client.point_at(proxy.url, desk)
     yield proxy
     for call in model_calls(proxy):  # pytest shows these when a test fails
-        print(call.session, call.thread, call.step, call.status, call.guard)
+        print(call.dialect, call.session, call.thread, call.step, call.status, call.guard)
     assert [event for event in proxy.events if isinstance(event, Faulted)] == []

@@ -40,7 +40,7 @@ def opencode_gateway(url):
 GATEWAYS = {
     "claude": (PROGRAMS["claude"], "~/.claude/settings.json", claude_gateway),
     "codex": (PROGRAMS["codex"], "~/.codex/config.toml", codex_gateway),
-    "opencode": (opencode("own/m"), "~/.config/opencode/opencode.json", opencode_gateway),
+    "opencode": (opencode("own/m --dir inner"), "inner/opencode.json", opencode_gateway),
 }
 
 

@@ -1,6 +1,7 @@
 """opencode. Its settings come from many files, so it is asked for them, and gets a last layer."""
 
 import json
+import os
 import re
 from collections import defaultdict
 
@@ -50,16 +51,23 @@ def _slug(name: str) -> str:
     return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else digest(name)
 
 
+def _project(launch: Launch) -> str | None:
+    """The folder whose settings count, in `opencode run --dir FOLDER` or `opencode FOLDER`."""
+    named = launch.option("--dir") if "run" in launch.arguments else launch.arguments
+    return next(filter(os.path.isdir, named), None)
+
+
 def _configured_providers(launch: Launch) -> Json:
+    answer = launch.ask("debug", "config", folder=_project(launch))
     try:
-        return dict(json.loads(launch.ask("debug", "config").stdout).get("provider", {}))
+        return dict(json.loads(answer.stdout).get("provider", {}))
     except ValueError:
         raise launch.no_answer("debug", "config") from None
 
 
 def _apis_by_provider(launch: Launch) -> dict[str, set[tuple[str, str]]]:
     """For each provider that the user can call, its models' URLs and packages."""
-    answer = launch.ask("models", "--verbose")
+    answer = launch.ask("models", "--verbose", folder=_project(launch))
     if answer.returncode:
         raise launch.no_answer("models", "--verbose")
     apis = defaultdict(set)

@@ -44,13 +44,14 @@ class Launch(Struct):
         end = self._options_end()
         self.arguments[end:end] = [name, value]
 
-    def ask(self, *question: str) -> subprocess.CompletedProcess[str]:
+    def ask(self, *question: str, folder: str | None = None) -> subprocess.CompletedProcess[str]:
         """Run the agent's program for an answer, in the user's own environment."""
         # Into a file: opencode exits without waiting for a full pipe, and its answer is cut.
         with TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
             try:
                 answer = subprocess.run(
-                    [self.program, *question],
+                    [Path(self.program).absolute(), *question],
+                    cwd=folder,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=subprocess.PIPE,
