@@ -29,7 +29,8 @@ class Workload(Struct, frozen=True):
 
 
 def _variant(base: Workload, **style: object) -> Workload:
-    return Workload(base.steps, base.requests, replace(base.style, **style))
+    """A quarter of the requests keeps the whole run to minutes."""
+    return Workload(base.steps, base.requests // 4, replace(base.style, **style))
 
 
 SHORT = Workload(4, 200, litellm_requests=12)
