@@ -32,6 +32,7 @@ HOSTILE = [
     *["1", "1.", "1:", "10:00:", "1s", " ", "m", "1 min", "1秒", "\n", "\n[step 1", "a1-"],
     *["pid", "pid:", "request_id=", "time:1", '"ts', "_at:1", "sh: 1", "at 0x", "/tmp", "cursor"],
     *["cursor:10:00:00", "请求id", "```", "```\n`", "sleep ", "error", "tokens left 1", "\\"],
+    *["<a", "<a> ", "<think>", "\naction", "a\n```", "status:", "warn:", "id=a_", "(call 1", "{"],
 ]
 
 
@@ -57,7 +58,7 @@ def request(steps):
 
 def guard(body, thread):
     conversation = chat.read(body, "", {})
-    catch_up(thread, conversation, max(1, thread.turns), LOOPS, now=0)
+    catch_up(thread, conversation, max(1, thread.turns), (), LOOPS, now=0)
     loops.judge(thread.evidence, LOOPS)
     return thread
 

@@ -49,6 +49,13 @@ HEALTHY = {
     "scheduled runs": [shell("df", "41%"), Exchange("Disk is fine.", "Check the disk.")] * 40,
     "one answer to many questions": [Exchange("Yes.", f"Is {n} a number?") for n in N],
     "a long story": [Exchange(f"Chapter {n}", "continue") for n in N],
+    "lessons that end alike": [Exchange(f"Lesson {n}\n```\nmake\n```", "Go on.") for n in N],
+    "one text for many files": [Exchange(f"p{n}/a.py\n```\npass\n```", "Applied.") for n in N],
+    "new tags before an old one": [Exchange(f"<a>{n}</a><run><c>ls</c></run>", "ok") for n in N],
+    "messages that differ only in their ids": [
+        Call("receive", {}, f'{{"MessageId": "m{n}", "Body": "ping"}}') for n in N
+    ],
+    "a batch with a few jobs redone": [Call("close", {"ticket": n}, "1") for n in [*N, 3, 9, 20]],
     "an unlisted tool that works": [Call("late", {"n": n}, "ok") for n in N],
     "subagents of which some finish": [
         Call("task", {"job": n}, STOPPED if n % 4 else f"Job {n} is done.") for n in N
@@ -60,6 +67,25 @@ HEALTHY = {
 def test_it_is_left_alone(name):
     tools = {"shell", "read", "edit", "close", "todo", "tasks", "task", "pop"}
     assert not any(guard(HEALTHY[name], tools=tools).verdicts)
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        "Stdout: (empty)\nError: (none)",
+        "<output></output><error></error>",
+        "{'error': None}",
+        "Tests run: 4, Failures: 0, Errors: 0",
+        "Succeeded: 1\nFailed:    0",
+        "warning: could not set locale\n1 file",
+        "Blocked 1 unauthorized device",
+        "成功 1，失败 0",
+        "エラー0件",
+        "Fehler: keine",
+    ],
+)
+def test_a_clean_report_is_no_error(report):
+    assert not any(guard([shell(f"job {n}", report) for n in N]).verdicts)
 
 
 def test_a_second_pass_that_keeps_returning_to_a_list_is_no_cycle():

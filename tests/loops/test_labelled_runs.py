@@ -44,5 +44,5 @@ def test_the_scores_on_recorded_runs(capsys):
     scores = json.loads(capsys.readouterr().out)["scores"]
     assert (scores["healthy"], scores["stuck"], scores["false_stops"]) == (474, 68, 0)
     assert scores["healthy_noted"] <= 0.03 * 474
-    assert scores["caught"] >= 50
-    assert scores["waste_avoided"] >= 0.75
+    assert scores["caught"] >= 52
+    assert scores["waste_avoided"] >= 0.78

@@ -41,6 +41,24 @@ NOISE = [
     "Fertig nach {n} Sekunden",
     "Listo en {n} segundos",
     "完了（{n}秒）\n\n残り {n} トークン",
+    "Process Group PGID: 31{n}",
+    "bash: line 1: 31{n} Segmentation fault",
+    "(node:31{n}) Warning",
+    "sshd[31{n}]: closed",
+    "read tcp 10.0.0.2:540{n}->10.0.0.9:5432: reset",
+    "A log can be found in: _logs/2026-03-01T10_{n}_11_1{n}Z-debug-0.log",
+    '{{"jsonrpc": "2.0", "id": {n}, "result": null}}',
+    '{{"ok": true, "id": "msg_01XyZabcQrstu{n}s"}}',
+    '{{"result": "none", "tokens_remaining": 9{n}}}',
+    "Fertig nach {n},5 Sekunden",
+    "Tamamlandı, {n},5 saniye",
+    "已发送，回执编号 202603{n}",
+    "hi (call #{n})",
+    "hi [9{n} tokens left]",
+    "hi\n\nNoch {n} Schritte übrig",
+    "hi\n\n[Schritt {n}/50]",
+    "hi\nx-ratelimit-remaining: 49{n}",
+    "hi\n{n},000 / 200K tokens used ({n}%)\nCost\n$0.{n}",
 ]
 NEWS = [
     "{n}% in 3s",
@@ -68,6 +86,13 @@ NEWS = [
     "processed line {n}: fine",
     "{n} samples, {n} sent",
     "已处理 {n} 条",
+    '{{"synced_until": "2026-03-01T10:00:{n}Z"}}',
+    '{{"status": "ok", "value": "{u}", "unit": "none"}}',
+    "Building (step {n}/50)",
+    "copying ({n} files remaining)",
+    "sync\nrows left: {n}, calls used: 3",
+    "Traduit\n\n{n} fichiers restants",
+    "[1] 31{n}",
 ]
 
 

@@ -44,7 +44,7 @@ def conversation(dialect, run):
 
 def verdict(dialect, run, thread=None):
     thread = thread or Thread(label="")
-    catch_up(thread, conversation(dialect, run), max(1, thread.turns), Loops(), now=0)
+    catch_up(thread, conversation(dialect, run), max(1, thread.turns), (), Loops(), now=0)
     return loops.judge(thread.evidence, Loops())
 
 

@@ -22,6 +22,11 @@ def test_the_fifth_repeat_is_noted_and_the_eighth_stopped():
     assert run.verdict.setting == "loops.stop_at or loops.ignore_tools"
 
 
+def test_a_repeated_thought_is_counted_from_its_first_call():
+    run = guard([Call("think", {"thought": "hm"}, "noted")] * 8)
+    assert (run.notes, run.stop) == ([5, 6, 7], 8)
+
+
 def test_ping_pong_counts_steps():
     run = guard([read("a"), read("b")] * 4)
     assert (run.notes, run.stop, run.verdict.detector) == ([5, 6, 7], 8, "ping_pong")
@@ -77,7 +82,13 @@ def test_respelled_arguments_are_the_same_call(spell):
         ("curl: (7) Failed to connect to host", 8),
         ("错误：没有权限", 8),
         ("Ошибка: нет доступа", 8),
+        ('{"success": false, "message": "Element is covered"}', 8),
+        ('{"ok": false, "error": "bad_auth"}', 8),
+        ("The connection to the server was refused", 8),
+        ("502 Bad Gateway", 8),
+        ("Hata: yetki yok", 8),
         ("Error: no such record", 16),
+        ("FAILED test_a.py\n1 failed, 3 passed", 16),
     ],
 )
 def test_new_commands_that_meet_the_same_error(error, stop):
@@ -109,6 +120,7 @@ def test_old_edits_sent_again_while_the_check_fails():
     edits = [Call("edit", {"line": 3, "text": n % 2}, f"now {n} lines long") for n in range(12)]
     run = guard(weave(edits, [shell("test", f"Error: bad syntax on line {n}") for n in range(12)]))
     assert (run.notes, run.stop, run.verdict.detector) == ([14, 16, 18], 20, "replayed_edits")
+    assert guard(weave(edits, [shell("test", "Error: bad syntax")] * 12)).stop == 12
 
 
 def test_fresh_thoughts_between_repeats_are_not_progress():
@@ -122,6 +134,9 @@ def test_fresh_thoughts_between_repeats_are_not_progress():
     [
         lambda n: Exchange("I am done.", "continue"),
         lambda n: Exchange(f"Try {n}.\n```sh\nls build\n```", f"ls: no such file (took {n}ms)"),
+        lambda n: Exchange(f"Thought {n}: hm\nAction {n}: Search[a]", f"Observation {n}: nothing"),
+        lambda n: Exchange(f"<think>{n}</think>Try {n}. <read><path>a</path></read>", "a text"),
+        lambda n: Exchange(f'{{"thinking": "{n}", "action": [{{"click": 3}}]}}', "Clicked."),
     ],
 )
 def test_exchanges_with_no_tool_call(exchange):
@@ -166,6 +181,7 @@ def test_compaction_does_not_reset_a_loop():
     ("call", "detector"),
     [
         (lambda n: Call("search", {"q": "a" * n}, "No results."), "same_answer"),
+        (lambda n: Call("search", {"q": "a" * n}, "How to set a timeout. " * 9), "same_answer"),
         (lambda n: Call("click", {"x": 5}, "", media=f"picture {n}"), "same_view"),
     ],
 )

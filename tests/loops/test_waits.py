@@ -20,7 +20,16 @@ SLEEP = shell("sleep 10", "")
         Call("job", {"id": 1}, "state: running"),
         Call("job", {"id": 1}, "NAME  READY  STATUS\nweb   0/1    ContainerCreating   0"),
         Call("job", {"id": 1}, "ETA 40s"),
+        Call("job", {"id": 1}, '{"StackStatus": "CREATE_IN_PROGRESS"}'),
+        Call("job", {"id": 1}, '{"name": "op", "done": false}'),
+        Call("job", {"id": 1}, f'{{"a": "{"x" * 900}", "state": "MIGRATING", "b": "{"y" * 900}"}}'),
+        Call("job", {"id": 1}, "HTTP 202 Accepted"),
+        Call("job", {"id": 1}, "Your export is being prepared"),
+        Call("job", {"id": 1}, "45% complete"),
         Call("job", {"id": 1}, "任务进行中"),
+        Call("job", {"id": 1}, "Auftrag wird verarbeitet"),
+        Call("job", {"id": 1}, "Estado: en proceso"),
+        Call("python", {"code": "time.sleep(PAUSE)"}, ""),
         Exchange("```sh\nsleep 5; cat state\n```", "41"),
     ],
 )
@@ -36,6 +45,8 @@ def test_a_deliberate_wait_is_allowed_up_to_its_own_limit(wait):
         shell("pytest", "Running tests\n1 failed, 0 pending"),
         shell("docker ps", "The daemon is not running."),
         Call("git_status", {}, "clean"),
+        Call("job", {"id": 1}, '{"status": "failing"}'),
+        Call("read", {"path": "a.py"}, "done = False\nstate = mapping"),
         Call("send_mail", {"to": "a"}, '{"status": "queued"}'),
         Call("TodoWrite", {"todos": []}, "1. [in_progress] fix it"),
         Call("write", {"text": "await job()"}, "saved"),
@@ -43,7 +54,7 @@ def test_a_deliberate_wait_is_allowed_up_to_its_own_limit(wait):
     ],
 )
 def test_what_only_sounds_like_a_wait(call):
-    assert guard([call] * 10).stop in (8, 9)
+    assert guard([call] * 10).stop == 8
 
 
 def test_real_pauses_count_once_a_minute():

@@ -23,6 +23,8 @@ from llmguard_proxy.guards.loops.prints import HASH_CHARS, to_bytes
 # From our answer to the next request: a wait this long really paused.
 PAUSE_SECONDS = 2
 MINUTE = 60
+# Where fewer than one call in this many is a repeat, equal answers are a batch with a few redone.
+REDONE_SHARE = 3
 
 
 def count_wait(evidence: Evidence, step: Step, pairs: list[Pair], seconds: float | None) -> None:
@@ -87,7 +89,7 @@ def count_rut(evidence: Evidence, pairs: list[Pair]) -> None:
     elif pair.kind is not Kind.STALE:
         evidence.rut = Rut(opening, rut.count + 1)
     else:
-        fruitless = _fruitless(evidence.answers, pair, rut.count + 1)
+        fruitless = _fruitless(evidence.answers, pair, rut)
         evidence.rut = Rut(opening, rut.count + 1, rut.stale + 1, fruitless)
 
 
@@ -99,6 +101,7 @@ def count_replays(evidence: Evidence, pairs: list[Pair], window: int) -> None:
     elif pair.call.role != "edits":
         if replays:
             replays.failing = signs.says_failure(pair.result.text, pair.result.failed)
+            replays.count += replays.failing and pair.kind is Kind.STALE
             evidence.replays = replays if replays.failing or pair.kind is Kind.STALE else None
     elif pair.call.call in evidence.edits:
         replays = replays or Replays()
@@ -131,10 +134,12 @@ def _pauses(pair: Pair) -> bool:
     return signs.says_pending(pair.result.text)
 
 
-def _fruitless(answers: str, pair: Pair, alike: int) -> int:
+def _fruitless(answers: str, pair: Pair, rut: Rut) -> int:
+    """`rut` does not hold this stale step yet."""
     if signs.says_failure(pair.opening):
-        return alike
+        return rut.count + 1
     if signs.only_acknowledges(pair.result.text):
         return 0
     same = takewhile(lambda answer: answer == pair.answer, reversed(unpack(answers)))
-    return min(alike, 1 + len(list(same)))
+    count = 1 + min(rut.count, len(list(same)))
+    return count if count <= REDONE_SHARE * (rut.stale + 1) else 0

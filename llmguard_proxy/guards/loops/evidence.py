@@ -29,7 +29,7 @@ class Step(Struct, array_like=True):
     pairs: str
     answers: str
     unknown: bool = False  # none of its tools was on offer
-    absent: bool = False  # it failed only because what it looked for is not there
+    negative: bool = False  # its error is an answer, such as "not found" or "1 test failed"
 
 
 class Stall(Struct, omit_defaults=True):
@@ -66,7 +66,7 @@ class Rut(Struct, array_like=True):
 class Replays(Struct, array_like=True):
     """Old edits sent again, with nothing but repeats and failures between them."""
 
-    count: int = 0
+    count: int = 0  # the edits, and the checks that failed in an old way
     edits: str = ""  # the first two different ones
     failing: bool = False  # the last step was a check that failed
 

@@ -1,5 +1,6 @@
 """Fold one step into the evidence."""
 
+import re
 from collections.abc import Sequence
 
 from llmguard_proxy.config.models import Loops
@@ -8,12 +9,15 @@ from llmguard_proxy.guards.loops import counts
 from llmguard_proxy.guards.loops.evidence import REMEMBERED_CHARS, Evidence, Kind, Rut, Stall, Step
 from llmguard_proxy.guards.loops.pairs import Pair, match_results, read_pair
 from llmguard_proxy.guards.loops.prints import HASH_CHARS, CallPrint, print_reply, short_hash
-from llmguard_proxy.guards.loops.signs import says_absent
+from llmguard_proxy.guards.loops.signs import says_no
 
 # Steps kept from before a stall, so that counts can include a loop's first calls.
 LEAD_IN = 4
 NAMED_TOOLS = 4
 WIDE_BATCH = 6
+
+# The ReAct form of prompt numbers each result.
+_NUMBERED = re.compile(r"\AObservation \d+")
 
 
 def record_step(
@@ -37,7 +41,7 @@ def record_exchange(
     if not evidence.talking or (seconds or 0) > counts.MINUTE:
         _begin_run(evidence)
     evidence.talking = True
-    pair = read_pair(evidence, print_reply(answer), ToolResult("", said))
+    pair = read_pair(evidence, print_reply(answer, said), ToolResult("", _NUMBERED.sub("", said)))
     _record(evidence, [pair], settings, seconds)
 
 
@@ -59,6 +63,8 @@ def _record(evidence: Evidence, pairs: list[Pair], settings: Loops, seconds: flo
     acts = [pair for pair in pairs if pair.kind is not Kind.NEW or pair.call.role != "thinks"]
     counted = [pair for pair in acts if pair.call.name not in settings.ignore_tools]
     news = [pair for pair in acts if pair.kind is Kind.NEW]
+    if evidence.skipped and counted and evidence.seen.endswith(counted[0].key):
+        _count_first_thought(evidence, counted)
     if news:
         evidence.stall, evidence.wait = Stall(), None
         if settings.allow_progress and len(counted) < len(acts):
@@ -68,6 +74,13 @@ def _record(evidence: Evidence, pairs: list[Pair], settings: Loops, seconds: flo
         kind = Kind.NEW if news else min(pair.kind for pair in counted)
         _count(evidence, _step(kind, counted), counted, settings, seconds)
     _remember(evidence, pairs, settings)
+
+
+def _count_first_thought(evidence: Evidence, pairs: list[Pair]) -> None:
+    """It was passed over while it was new, but a count of repeats includes the first call."""
+    step = _step(Kind.NEW, pairs)
+    if pairs[0].call.role == "thinks" and all(step.pairs != old.pairs for old in evidence.steps):
+        evidence.steps.append(step)
 
 
 def _count(
@@ -91,10 +104,10 @@ def _count(
 
 def _step(kind: Kind, pairs: list[Pair]) -> Step:
     first = pairs[0]
-    absent = kind is not Kind.NEW and says_absent(first.result.text)
+    no = kind is not Kind.NEW and says_no(first.result.text)
     if len(pairs) == 1:
         call = first.call
-        return Step(kind, [call.name], call.call, first.key, first.answer, not call.offered, absent)
+        return Step(kind, [call.name], call.call, first.key, first.answer, not call.offered, no)
     return Step(
         kind,
         sorted({pair.call.name for pair in pairs})[:NAMED_TOOLS],
@@ -102,7 +115,7 @@ def _step(kind: Kind, pairs: list[Pair]) -> Step:
         _pack({pair.key for pair in pairs}),
         _pack({pair.answer for pair in pairs}),
         not any(pair.call.offered for pair in pairs),
-        absent,
+        no,
     )
 
 

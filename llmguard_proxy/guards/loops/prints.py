@@ -1,7 +1,9 @@
 """What is kept of a call: its tool's name, a hash, and what kind of call it is."""
 
+import json
 import re
 from binascii import b2a_base64
+from contextlib import suppress
 from functools import lru_cache
 from typing import Literal
 from zlib import crc32
@@ -16,12 +18,13 @@ HASH_CHARS = 5
 NAME_CHARS = 128  # the longest that a provider accepts
 # A longer text is a file being written, whatever it says about sleeping.
 WAIT_CHARS = 2000
+GO_ON_CHARS = 80
 
 Role = Literal["", "waits", "takes", "sends", "thinks", "edits"]
 
 _ROLES: dict[Role, re.Pattern[str]] = {
     "waits": re.compile(
-        r"\b(?:a?wait|sleep|poll|watch|pause|delay)\b|等待"
+        r"\b(?:a?wait|sleep|poll|watch|pause|delay|warten?|esperar?|attendre)(?:ing)?\b|等待|待機"
         r"|\b(?:task|job|bash|shell|terminal|process|command|read) output\b"
     ),
     "takes": re.compile(r"\b(?:next|pop|dequeue|claim|take|receive|generate|random|uuid)\b"),
@@ -33,8 +36,8 @@ _ROLES: dict[Role, re.Pattern[str]] = {
 }
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _WAITING = re.compile(
-    rb"sleep[ (]+(?:-\w+ )?[\d$]|settimeout\(|--(?:wait|watch|follow)\b"
-    rb"| (?:wait|watch) (?:-|\$|\d)"
+    rb"sleep +(?:-\w+ )?[\d$]|(?:sleep|settimeout|\.wait_?for\w{0,20}) ?\("
+    rb"|--(?:wait|watch|follow)\b| (?:wait|watch) (?:-|\$|\d)"
     rb'|"(?:a?wait|poll|sleep)(?:"[,}]| [-$%\d]|[\[(])'
     rb'|"(?:wait|poll|sleep|block)\w{0,20}":(?:true|[1-9])'
     # Writing nothing to a process is how several harnesses wait for it.
@@ -55,7 +58,17 @@ _SUBCOMMANDS = ("add", "append", "create", "insert", "new", "set", "update", "wr
 # Beside something to look up or run, only the words that say why are captions.
 _ASIDES = frozenset({"explanation", "justification", "reasoning", "rationale", "thought", "intent"})
 _TARGETS = frozenset({"code", "query", "pattern", "url", "path", "file_path", "target_file"})
-_FENCED = re.compile(r"```[^\n`]*+\n([^`]++(?:`(?!``)[^`]*+)*+)```")
+# A lone word above a fence is the name of the file that it is for.
+_FENCED = re.compile(r"((?m:^)\S++\n)?```[^\n`]*+\n([^`]++(?:`(?!``)[^`]*+)*+)```")
+_ACTION_LINE = re.compile(r"(?im)^\W{0,2}action(?: \d{1,4})?\W{0,2}:")
+_ACTION_TAG = re.compile(r"<(?:execute|\w[^<>]{0,80}>\s{0,9}(?:<\w|\{))")
+_MUSING_TAGS = re.compile(r"<(think|thinking|thought)>[^<]*+</\1>")
+_GO_ON = re.compile(
+    r"(?i)\W*(?:\w+\W+){0,2}"
+    r"(?:continu|go on|keep going|next|more|proceed|weiter|继续|続け|계속|продолж)"
+)
+_DECISIONS = frozenset({"action", "actions", "command", "commands", "tool", "tool_name"})
+_MUSINGS = _ASIDES | {"thinking", "thoughts", "analysis", "plan", "memory", "next_goal"}
 _ROUNDED = re.compile(rb"e(?<=\de)\+?\d\d+[,\]}]")
 _DIGITS = b"0123456789"
 
@@ -90,14 +103,34 @@ def print_call(call: ToolCall, tools: frozenset[str] | None) -> CallPrint:
 
 
 def print_text(text: str) -> str:
-    """Hash an answer that calls no tool. If it has fenced code, that is its action."""
-    action = "\0".join(_FENCED.findall(text)) or text.strip()
-    return digest(action) + ("~" if _waits(to_bytes(action)) else "")
+    """Hash an answer that calls no tool: its action without the talk round it, then all of it."""
+    action = _without_musings(_action(text).strip())
+    return digest(action) + ("~" if _waits(to_bytes(action)) else "") + " " + digest(text.strip())
 
 
-def print_reply(printed: str) -> CallPrint:
-    """The result of `print_text` as a call to no tool."""
-    return CallPrint("", short_hash(to_bytes(printed)), "", "waits" if "~" in printed else "")
+def print_reply(printed: str, said: str) -> CallPrint:
+    """The result of `print_text` as a call to no tool. If nothing was run, the talk is the work."""
+    action = printed.partition(" ")[0]
+    counted = printed if len(said) <= GO_ON_CHARS and _GO_ON.match(said) else action
+    return CallPrint("", short_hash(to_bytes(counted)), "", "waits" if "~" in action else "")
+
+
+def _action(text: str) -> str:
+    """What follows "Action:", or the tags, or the fenced code; failing those, the whole text."""
+    text = _MUSING_TAGS.sub("", text)
+    lead = text.partition("```")[0]
+    if line := _ACTION_LINE.search(lead):
+        return text[line.end() :]
+    if _ACTION_TAG.search(lead):
+        return text[text.index("<") :]
+    return "\0".join(map("".join, _FENCED.findall(text) if lead != text else ())) or text
+
+
+def _without_musings(action: str) -> str:
+    with suppress(ValueError, RecursionError):
+        if action.startswith("{") and not _DECISIONS.isdisjoint(value := json.loads(action)):
+            return json.dumps({key: value[key] for key in value.keys() - _MUSINGS}, sort_keys=True)
+    return action
 
 
 def _spell(arguments: str) -> bytes:
