@@ -14,16 +14,13 @@ from llmguard_proxy.config import places
 from llmguard_proxy.config.models import Settings
 from llmguard_proxy.domain import UserError
 from llmguard_proxy.events import Announced, Event, Faulted, Report
-from llmguard_proxy.pricing import PriceList
 from llmguard_proxy.proxy import upstream
 from llmguard_proxy.proxy.path import Proxy
 from llmguard_proxy.reporting.metrics import Metrics
 from llmguard_proxy.reporting.notices import Notices
 from llmguard_proxy.sessions.books import Books
-from llmguard_proxy.sessions.holds import Holds
 from llmguard_proxy.sessions.ledger import Ledger
 from llmguard_proxy.sessions.operator import Operator
-from llmguard_proxy.sessions.outage import Breaker
 from llmguard_proxy.sessions.upkeep import keep_up
 from llmguard_proxy.store import open_store
 from llmguard_proxy.store.interface import Store, StoreError
@@ -37,7 +34,7 @@ class App:
         self.url = ""
         self.apply(settings)
         self.client = upstream.open_client()
-        books = Books(Breaker(store), Holds(), PriceList(), lambda: self.settings, self.report)
+        books = Books(store, lambda: self.settings, self.report)
         self.ledger = Ledger(books)
         self.operator = Operator(self.ledger, store)
         self.proxy = Proxy(self.ledger, self.client, books.settings, self.report)

@@ -144,7 +144,7 @@ class Answer(Struct):
 
     id: str = ""  # what a later request would give as `previous`
     model: str = ""
-    text: str = ""  # at least its first OPENING_CHARS; whole where the conversation is `kept`
+    text: str = ""  # of a stream, only as much as was asked for
     calls: Sequence[ToolCall] = ()
     usage: Usage | None = None
     usage_is_final: bool = True  # false for the early figures of a stream that broke

@@ -46,11 +46,15 @@ async def serve(args: argparse.Namespace) -> None:
         watching = asyncio.create_task(watch(file, read_settings, settings, app.apply, app.report))
         outermost.callback(watching.cancel)  # it answers SIGHUP during the drain too
         await asyncio.sleep(0)  # SIGHUP has its handler before anyone hears that we are up
-        gc.freeze()
+        _collect_less()
         if not (_is_loopback(settings.listen.host) or settings.clients):
             app.report(Announced(OPEN_TO_ALL, "warning"))
             log.flush()
-        print(_greeting(app.url, url, settings, str(file or "defaults"), args.mock), flush=True)
+        print(
+            _greeting(app.url, url, settings, str(file or "defaults"), args.mock),
+            end="",
+            flush=True,
+        )
         await stopping.wait()
 
 
@@ -78,6 +82,12 @@ def _allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+def _collect_less() -> None:
+    """Parsing one history makes thousands of objects, none in a cycle; do not keep looking."""
+    gc.freeze()
+    gc.set_threshold(10_000)
+
+
 def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -101,7 +111,7 @@ def _greeting(bound: str, url: str, settings: Settings, source: str, mock: bool)
         lines.append(
             '  Provider  the mock; try "test loop", "test retry", "test budget", "test steps"'
         )
-    return "\n".join([*lines, ""])
+    return "\n".join([*lines, "", ""])
 
 
 def _limits(settings: Settings) -> str:

@@ -73,8 +73,8 @@ class Dialect(Protocol):
 
     def read_answer(self, body: Json) -> Answer: ...
 
-    def meter(self, conversation: Conversation | None, *, hide_usage: bool) -> Meter:
-        """`hide_usage` removes what only the proxy asked for."""
+    def meter(self, *, text_chars: int, hide_usage: bool) -> Meter:
+        """Reads that much of the text. `hide_usage` removes what only the proxy asked for."""
 
     def write_answer(self, body: Json, path: str, text: str) -> OwnAnswer:
         """A final answer to this request, streamed if it asks, with zero usage."""

@@ -6,14 +6,13 @@ a stream ends without its closing event or its usage.
 """
 
 import re
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import ClassVar, Protocol
 
 from llmguard_proxy.dialects import sse
 from llmguard_proxy.dialects.interface import EventTooLarge
-from llmguard_proxy.domain import OPENING_CHARS, Answer, Conversation, Json
+from llmguard_proxy.domain import Answer, Json
 
 # Room for an event that carries several images.
 MAX_EVENT_BYTES = 32 * 2**20
@@ -45,13 +44,13 @@ class EventMeter:
     def __init__(
         self,
         reader: Reader,
-        conversation: Conversation | None,
+        text_chars: int,
         hide: Callable[[Json], bool] | None = None,
     ) -> None:
         self._reader, self._hide = reader, hide
         self._partial = bytearray()
         self._text: list[str] = []
-        self._chars_wanted = sys.maxsize if conversation and conversation.kept else OPENING_CHARS
+        self._chars_wanted = text_chars
         self._recent: deque[bytes] = deque()
         self._recent_bytes = self._all_bytes = 0
 

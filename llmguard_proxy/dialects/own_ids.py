@@ -12,6 +12,8 @@ import msgspec
 
 from llmguard_proxy.domain import SIGNATURE
 
+OWN_MARK = "_llmguard_"
+
 # The proxy keeps no content, so these stand in for what a stop kept from the provider.
 LOST_RESULT = f"{SIGNATURE} The run was stopped here, and this result was not kept."
 LOST_ANSWER = f"{SIGNATURE} The run was stopped here."
@@ -28,11 +30,11 @@ def invent_id(kind: str, gap: Gap | None = None) -> str:
     carried = b""
     if gap and gap.previous:
         carried = b"_" + urlsafe_b64encode(msgspec.json.encode(gap)).rstrip(b"=")
-    return f"{kind}_llmguard_{token_hex(8)}{carried.decode()}"
+    return f"{kind}{OWN_MARK}{token_hex(8)}{carried.decode()}"
 
 
 def is_own_id(value: object) -> bool:
-    return isinstance(value, str) and value.startswith(("resp_llmguard_", "msg_llmguard_"))
+    return isinstance(value, str) and value.startswith((f"resp{OWN_MARK}", f"msg{OWN_MARK}"))
 
 
 def gap_after(previous: str, unanswered: dict[str, str]) -> Gap:

@@ -42,6 +42,7 @@ class Turns(Sequence[Turn]):
         self, items: list[Any], bounds: list[int], gather: Callable[[Draft, Json], None]
     ) -> None:
         self._items, self._bounds, self._gather = items, bounds, gather
+        self._indexes = range(len(bounds) - 1)
         self._read: dict[int, Turn] = {}
 
     def __len__(self) -> int:
@@ -52,7 +53,7 @@ class Turns(Sequence[Turn]):
     @overload
     def __getitem__(self, index: slice) -> list[Turn]: ...
     def __getitem__(self, index: int | slice) -> Turn | list[Turn]:
-        found = range(len(self._bounds) - 1)[index]
+        found = self._indexes[index]
         if isinstance(found, range):
             return [self[one] for one in found]
         if found not in self._read:

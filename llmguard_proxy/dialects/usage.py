@@ -13,13 +13,13 @@ def is_count(value: object) -> bool:
 
 
 def _is_within(value: object, limit: int) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= limit
+    return (type(value) is int or type(value) is float) and 0 <= value <= limit
 
 
 def count(figures: Json, *names: str) -> int:
     """The first of these fields that holds a count above zero, or zero."""
     for name in names:
-        if (value := figures.get(name)) and is_count(value):
+        if (value := figures.get(name)) and _is_within(value, _MAX_TOKENS):
             return int(value)
     return 0
 

@@ -44,7 +44,18 @@ class Share(Struct, frozen=True):
     verdict: Verdict
 
 
+def fullness(spent: Amount, caps: Caps) -> float:
+    """The largest share of a limit that is used. Most calls need no closer look than this."""
+    return max(
+        spent.tokens / caps.tokens if caps.tokens else 0,
+        spent.cost / caps.cost if caps.cost else 0,
+        spent.calls / caps.calls if caps.calls else 0,
+    )
+
+
 def judge(spent: Amount, caps: Caps) -> Verdict | None:
+    if fullness(spent, caps) < 1:
+        return None
     for reason, used, limit in _gauges(spent, caps):
         if used >= limit:
             finding = f"This session has reached its limit: {_reading(reason, used, limit)} used."
@@ -70,13 +81,13 @@ def judge_unpriced(model: str, reason: Reason) -> Verdict:
 
 def is_full(spent: Amount, held: Amount, caps: Caps) -> bool:
     """The calls in flight may use up what is left, so the next one must wait for them."""
-    if not held.calls:
-        return False
-    return any(used >= limit for _, used, limit in _gauges(spent.plus(held), caps))
+    return held.calls > 0 and fullness(spent.plus(held), caps) >= 1
 
 
 def shares_passed(spent: Amount, caps: Caps, shares: Sequence[float]) -> list[Share]:
     """Lowest first within each budget."""
+    if not shares or fullness(spent, caps) < min(shares):
+        return []
     return [
         Share(f"{reason}:{share}:{limit}", share, _nearing(reason, used, limit))
         for reason, used, limit in _gauges(spent, caps)

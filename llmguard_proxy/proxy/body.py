@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import repeat
 
 from msgspec import Struct
 
@@ -28,8 +29,9 @@ SAMPLE_EVERY = 251
 # An image or a file costs far fewer tokens than its base64 would as text.
 BLOB = re.compile(rb'(?:base64,|"data": ?")[A-Za-z0-9+/\\_=-]{4096,}')
 BLOB_TOKENS = 1500
-
-OWN_ID = b"llmguard"
+# Searching a whole body for those costs as much as parsing it, so it is first probed this often.
+BLOB_PROBE_BYTES = 2**14
+BASE64 = re.compile(rb"[A-Za-z0-9+/\\_=-]{100}")
 
 
 class Body(Struct):
@@ -66,7 +68,7 @@ async def read(body: Body, route: Route, headers: Mapping[str, str], allowance: 
 
 def estimate_tokens(plain: bytes) -> int:
     size, blobs = len(plain), 0
-    if b"base64" in plain or b'"data"' in plain:
+    if any(map(BASE64.match, repeat(plain), range(0, size, BLOB_PROBE_BYTES))):
         for blob in BLOB.finditer(plain):
             size, blobs = size - (blob.end() - blob.start()), blobs + 1
     return size // CHARS_PER_TOKEN + blobs * BLOB_TOKENS
@@ -79,7 +81,7 @@ def rewrite(
     json, dialect = body.json, route.dialect
     if json is None or body.conversation is None:
         return None, False
-    dropped = OWN_ID in body.plain and dialect.drop_own_ids(json)
+    dropped = dialect.drop_own_ids(json)
     if notes:
         dialect.add_notes(json, notes)
     asked = want_usage and route.kind == "step" and dialect.ask_for_usage(json)

@@ -1,26 +1,19 @@
 """Which headers pass, each way, and those that the proxy adds."""
 
 import re
+from functools import lru_cache
 from urllib.parse import quote
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from llmguard_proxy.sessions.ticket import Ticket
 
-HOP_BY_HOP = frozenset(
-    {
-        "connection",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "proxy-connection",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    }
+HOP_BY_HOP = (
+    "connection|keep-alive|proxy-(authenticate|authorization|connection)|te|trailer"
+    "|transfer-encoding|upgrade"
 )
-NOT_TO_PROVIDER = HOP_BY_HOP | {"host", "content-length", "expect"}
+NOT_TO_CLIENT = re.compile(f"{HOP_BY_HOP}|x-agent-.*", re.IGNORECASE)
+NOT_TO_PROVIDER = re.compile(f"{NOT_TO_CLIENT.pattern}|host|content-length|expect", re.IGNORECASE)
 
 # Answers are decoded so that their usage can be read, and go on without the label.
 DECODABLE = ("gzip", "deflate", "zstd")
@@ -30,15 +23,13 @@ CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 def to_provider(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     headers = _passing(received, NOT_TO_PROVIDER)
-    if "Accept-Encoding" in headers:
-        offered = ",".join(headers.getall("Accept-Encoding")).split(",")
-        readable = [name for name in offered if name.strip().lower().startswith(DECODABLE)]
-        headers["Accept-Encoding"] = ",".join(readable).strip() or "identity"
+    if offered := headers.get("Accept-Encoding"):
+        headers["Accept-Encoding"] = _decodable(offered)
     return headers
 
 
 def to_client(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    headers = _passing(received, HOP_BY_HOP)
+    headers = _passing(received, NOT_TO_CLIENT)
     if headers.get("Content-Encoding", "").lower() in DECODABLE:
         del headers["Content-Encoding"]
         headers.popall("Content-Length", None)
@@ -51,7 +42,7 @@ def add_own(headers: CIMultiDict[str], ticket: Ticket) -> None:
         ticket.caller.session or ticket.usage or decision.verdict
     ):
         return
-    headers["X-Agent-Session"] = CONTROL_CHARACTER.sub(lambda c: quote(c[0]), ticket.place.session)
+    headers["X-Agent-Session"] = CONTROL_CHARACTER.sub(_escaped, ticket.place.session)
     headers["X-Agent-Guard"] = decision.guard
     if decision.verdict:
         headers["X-Agent-Guard-Reason"] = decision.verdict.reason
@@ -61,13 +52,21 @@ def add_own(headers: CIMultiDict[str], ticket: Ticket) -> None:
     headers["X-Agent-Retries"] = str(ticket.retries)
 
 
-def _passing(received: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMultiDict[str]:
+def _escaped(found: re.Match[str]) -> str:
+    return quote(found[0])
+
+
+def _passing(received: CIMultiDictProxy[str], unwanted: re.Pattern[str]) -> CIMultiDict[str]:
+    headers = received.copy()
+    for name in filter(unwanted.fullmatch, received):
+        headers.popall(name, None)
     if listed := received.get("Connection"):
-        dropped = dropped.union(listed.lower().replace(" ", "").split(","))
-    return CIMultiDict(
-        [
-            (name, value)
-            for name, value in received.items()
-            if (lower := name.lower()) not in dropped and not lower.startswith("x-agent-")
-        ]
-    )
+        for name in listed.split(","):
+            headers.popall(name.strip(), None)
+    return headers
+
+
+@lru_cache(maxsize=32)
+def _decodable(offered: str) -> str:
+    readable = [name for name in offered.split(",") if name.strip().lower().startswith(DECODABLE)]
+    return ",".join(readable).strip() or "identity"

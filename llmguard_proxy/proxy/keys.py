@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from llmguard_proxy.config.models import Settings, Upstream
-from llmguard_proxy.domain import Refusal, digest
+from llmguard_proxy.domain import Refusal
 from llmguard_proxy.proxy.routes import Route
 
 KEY_HEADERS = ("Authorization", "x-api-key", "x-goog-api-key", "api-key")
@@ -29,9 +29,10 @@ def authenticate(
     method: str, headers: CIMultiDictProxy[str], route: Route, settings: Settings
 ) -> tuple[str, str]:
     """The client's name, if there are clients; and the scope of its unnamed conversations."""
-    keys = api_keys(headers, route.target)
     if not settings.clients:
-        return "", digest(*keys)
+        query = KEY_IN_QUERY.findall(route.target) if "?" in route.target else ()
+        return "", "\0".join([*filter(None, map(headers.get, KEY_HEADERS)), *query])
+    keys = api_keys(headers, route.target)
     client = _owner([headers["X-Agent-Key"]] if "X-Agent-Key" in headers else keys, settings)
     if client is None:
         raise Refusal(401, "invalid_api_key", "This proxy needs one of its clients' keys.")

@@ -150,7 +150,7 @@ def _prepare(call: Call, ticket: Ticket, received: Body, upstream: Upstream) -> 
     if changed is not None:
         passing.popall("Content-Encoding", None)
     if route.kind not in ("count", "free"):
-        call.meter = route.dialect.meter(received.conversation, hide_usage=asked)
+        call.meter = route.dialect.meter(text_chars=ticket.text_wanted(), hide_usage=asked)
     url = provider_url(upstream.base_url, target, route.provider)
     call.forwarded_at = time.perf_counter()
     return Outgoing(call.request.method, url, passing, changed or received.raw, upstream.ca_file)

@@ -1,17 +1,13 @@
 """Prometheus metrics. Labels are bounded, and counters start at zero, for `increase` to see."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import product
 from typing import get_args, get_type_hints
 
 from prometheus_client import (
     CONTENT_TYPE_PLAIN_0_0_4,
     CollectorRegistry,
-    Counter,
     Gauge,
-    Histogram,
     ProcessCollector,
-    disable_created_metrics,
     generate_latest,
 )
 
@@ -19,6 +15,7 @@ from llmguard_proxy.domain import PICO, Provider, Reason, State, Usage, Verdict
 from llmguard_proxy.events import CallEnded, Event, Faulted, Retried, StoreFailed
 from llmguard_proxy.guards.loops import DETECTORS
 from llmguard_proxy.reporting.delivery import SINKS, Undelivered
+from llmguard_proxy.reporting.series import Counts, Labels, Timings
 from llmguard_proxy.reporting.text import plain
 
 MAX_MODELS = 50
@@ -36,20 +33,8 @@ PROVIDER_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900)
 OWN_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 
 
-class Series(dict[tuple[str, ...], Counter]):
-    """A counter's series by their labels. A lookup here is far cheaper than `labels()`."""
-
-    def __init__(self, counter: Counter) -> None:
-        self._counter = counter
-
-    def __missing__(self, labels: tuple[str, ...]) -> Counter:
-        self[labels] = self._counter.labels(*labels) if labels else self._counter
-        return self[labels]
-
-
 class Metrics:
     def __init__(self, in_flight: Callable[[], int]) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self._models: dict[str, str] = {}
         self._upstreams = {name: name for name in UPSTREAMS}
@@ -65,11 +50,11 @@ class Metrics:
             case Retried():
                 self._count_retry(event)
             case StoreFailed():
-                self._store_errors[()].inc()
+                self._store_errors[()] += 1
             case Faulted():
-                self._faults[()].inc()
+                self._faults[()] += 1
             case Undelivered():
-                self._notice_failures[event.sink,].inc()
+                self._notice_failures[event.sink,] += 1
 
     def render(self, sessions: Mapping[State, int] | None) -> tuple[bytes, str]:
         """The page and its content type. Sessions that could not be counted are absent, not 0."""
@@ -81,12 +66,14 @@ class Metrics:
 
     def _count_call(self, call: CallEnded) -> None:
         upstream = self._upstreams.get(call.upstream) or self._admit_upstream(call.upstream)
-        self._requests[upstream, call.outcome].inc()
-        self._time(call, upstream)
+        self._requests[upstream, call.outcome] += 1
+        self._own_seconds.observe((), call.own_seconds)
+        self._upstream_seconds.observe((upstream,), call.upstream_seconds)
+        self._first_byte_seconds.observe((upstream,), call.first_byte_seconds)
         if call.outcome == "provider_error":
-            self._provider_errors[upstream, _status_class(str(call.status))].inc()
+            self._provider_errors[upstream, _status_class(str(call.status))] += 1
         if call.unread:
-            self._unread[()].inc()
+            self._unread[()] += 1
         if call.usage:
             self._count_spend(call, call.usage)
         if call.verdict:
@@ -94,35 +81,27 @@ class Metrics:
 
     def _count_retry(self, retry: Retried) -> None:
         upstream = self._upstreams.get(retry.upstream) or self._admit_upstream(retry.upstream)
-        self._retries[upstream, _status_class(retry.cause)].inc()
-
-    def _time(self, call: CallEnded, upstream: str) -> None:
-        self._own_seconds.observe(call.own_seconds)
-        whole, first_byte = self._timers[upstream]
-        if call.upstream_seconds is not None:
-            whole.observe(call.upstream_seconds)
-        if call.first_byte_seconds is not None:
-            first_byte.observe(call.first_byte_seconds)
+        self._retries[upstream, _status_class(retry.cause)] += 1
 
     def _count_spend(self, call: CallEnded, usage: Usage) -> None:
         model = self._models.get(call.model) or self._admit_model(call)
         for kind in KINDS:
             if (tokens := getattr(usage, kind)) > 0:
-                self._tokens[kind,].inc(tokens)
-        self._model_tokens[model,].inc(max(usage.total, 0))
+                self._tokens[kind,] += tokens
+        self._model_tokens[model,] += max(usage.total, 0)
         if call.cost is None:
-            self._unpriced[()].inc()
+            self._unpriced[()] += 1
         elif call.cost > 0:
-            self._cost[()].inc(call.cost / PICO)
-            self._model_cost[model,].inc(call.cost / PICO)
+            self._cost[()] += call.cost / PICO
+            self._model_cost[model,] += call.cost / PICO
         if call.estimated:
-            self._estimated[()].inc()
+            self._estimated[()] += 1
 
     def _count_verdict(self, call: CallEnded, verdict: Verdict) -> None:
         if (counter := self._by_guard.get(call.guard)) is not None:
-            counter[verdict.reason,].inc()
+            counter[verdict.reason,] += 1
         if verdict.detector:
-            self._loops[verdict.detector,].inc()
+            self._loops[verdict.detector,] += 1
 
     def _admit_upstream(self, upstream: str) -> str:
         if not upstream or len(self._upstreams) >= MAX_UPSTREAMS:
@@ -167,11 +146,12 @@ class Metrics:
         self._provider_errors = add(
             "provider_errors", "Errors passed to the client.", upstream=(), status=STATUSES
         )
-        self._provider_seconds = (
-            self._provider_timer("upstream", "Time at the provider, retries included."),
-            self._provider_timer("first_byte", "Time until the provider's first byte."),
+        self._upstream_seconds = self._timer(
+            "upstream", "Time at the provider, retries included.", PROVIDER_BUCKETS, "upstream"
         )
-        self._timers: dict[str, list[Histogram]] = {}
+        self._first_byte_seconds = self._timer(
+            "first_byte", "Time until the provider's first byte.", PROVIDER_BUCKETS, "upstream"
+        )
         for upstream in UPSTREAMS:
             self._add_upstream(upstream)
 
@@ -179,35 +159,32 @@ class Metrics:
         add, registry = self._counter, self._registry
         self._store_errors = add("store_errors", "Failures of the store.")
         self._notice_failures = add("notice_failures", "Notices given up.", sink=SINKS)
-        self._own_seconds = Histogram(
-            "llmguard_own_seconds", "Time in the proxy.", buckets=OWN_BUCKETS, registry=registry
-        )
+        self._own_seconds = self._timer("own", "Time in the proxy.", OWN_BUCKETS)
+        self._own_seconds.begin(())
         self._sessions = Gauge("llmguard_sessions", "Sessions kept.", ["state"], registry=registry)
         calls = Gauge("llmguard_requests_in_flight", "Calls not yet ended.", registry=registry)
         calls.set_function(in_flight)
         ProcessCollector(registry=registry)
 
-    def _counter(self, name: str, meaning: str, /, **known: Sequence[str]) -> Series:
-        counter = Counter(f"llmguard_{name}_total", meaning, list(known), registry=self._registry)
-        series = Series(counter)
-        for labels in product(*known.values()):
-            series[labels].inc(0)
-        return series
+    def _counter(self, name: str, meaning: str, /, **known: Sequence[str]) -> dict[Labels, float]:
+        self._registry.register(counts := Counts(f"llmguard_{name}", meaning, known))
+        return counts.of
 
-    def _provider_timer(self, name: str, meaning: str) -> Histogram:
-        name = f"llmguard_{name}_seconds"
-        return Histogram(
-            name, meaning, ["upstream"], buckets=PROVIDER_BUCKETS, registry=self._registry
-        )
+    def _timer(self, name: str, meaning: str, bounds: Sequence[float], *labels: str) -> Timings:
+        timings = Timings(f"llmguard_{name}_seconds", meaning, bounds, labels)
+        self._registry.register(timings)
+        return timings
 
     def _add_upstream(self, upstream: str) -> None:
-        for outcome in OUTCOMES:
-            self._requests[upstream, outcome].inc(0)
-        for cause in CAUSES:
-            self._retries[upstream, cause].inc(0)
-        for status in STATUSES:
-            self._provider_errors[upstream, status].inc(0)
-        self._timers[upstream] = [timer.labels(upstream) for timer in self._provider_seconds]
+        for series, values in (
+            (self._requests, OUTCOMES),
+            (self._retries, CAUSES),
+            (self._provider_errors, STATUSES),
+        ):
+            for value in values:
+                series[upstream, value] += 0
+        self._upstream_seconds.begin((upstream,))
+        self._first_byte_seconds.begin((upstream,))
 
 
 def _status_class(cause: str) -> str:

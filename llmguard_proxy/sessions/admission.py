@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
 
 from llmguard_proxy.domain import Conversation, Refusal, Usage
 from llmguard_proxy.events import Noticed
@@ -26,14 +25,12 @@ from llmguard_proxy.sessions.holds import expected_output
 from llmguard_proxy.sessions.recognise import open_session
 from llmguard_proxy.sessions.records import (
     Entry,
-    Lease,
     Session,
     Stop,
     daily_leases_key,
     session_key,
     thread_key,
 )
-from llmguard_proxy.sessions.rules import rules_for
 from llmguard_proxy.sessions.ticket import Position, Ticket
 from llmguard_proxy.sessions.wording import stop_text
 
@@ -98,7 +95,7 @@ async def _gather(books: Books, ticket: Ticket, now: float) -> Facts:
     await draft.load((session_key(place.session), thread_key(place.session, place.thread)))
     session = ticket.session = open_session(draft, place, ticket.caller, now)
     subagent = _hear_caller(session, ticket)
-    rules = ticket.rules = rules_for(session, books.settings())
+    rules = ticket.rules = books.rules(session)
     today = await spent_today(draft, rules.daily, now) if rules.daily else {}
     facts = Facts(session=session, rules=rules, today=today, subagent=subagent)
     # A request may leave the model to a stored prompt; the session's last answer named it.
@@ -124,23 +121,20 @@ def _hear_caller(session: Session, ticket: Ticket) -> bool:
     return False
 
 
-def _accounts(ticket: Ticket, facts: Facts) -> Iterator[tuple[str, Amount, Caps, dict[str, Lease]]]:
-    """Each budget that the call draws on: its key, what is spent, its caps and its leases."""
-    session, rules = facts.session, facts.rules
-    caps = Caps() if rules.policy.on_limit in LENIENT else rules.caps
-    yield session_key(session.id), facts.spent, caps, session.leases
-    for client, caps in rules.daily.items():
-        account = daily_leases_key(client)
-        yield account, facts.today[client], caps, daily_leases(ticket.draft, account)
-
-
 def _full_account(
     books: Books, ticket: Ticket, facts: Facts, now: float, *, in_line: bool
 ) -> str | None:
-    for account, spent, caps, leases in _accounts(ticket, facts):
+    """An account is one budget that the call draws on: its session's, or a day's."""
+    session, rules = facts.session, facts.rules
+    enforced = Caps() if rules.policy.on_limit in LENIENT else rules.caps
+    accounts = [(session_key(session.id), facts.spent, enforced, session.leases)]
+    for client, caps in rules.daily.items():
+        key = daily_leases_key(client)
+        accounts.append((key, facts.today[client], caps, daily_leases(ticket.draft, key)))
+    for account, spent, caps, leases in accounts:
         others_first = not in_line and books.holds.has_line(account)
         if others_first or budget.is_full(spent, books.holds.held(account, leases, now), caps):
-            refused = any(is_enforced(verdict, facts.rules) for verdict in standing_verdicts(facts))
+            refused = any(is_enforced(verdict, rules) for verdict in standing_verdicts(facts))
             return None if refused else account
     return None
 
@@ -194,14 +188,12 @@ async def _commit(books: Books, ticket: Ticket, facts: Facts, now: float) -> boo
         draft.add_entry(session, entry_for(ticket, now))
         return await draft.commit()
 
-    accounts = {account: leases for account, _, _, leases in _accounts(ticket, facts)}
+    accounts = (session_key(session.id), *map(daily_leases_key, facts.rules.daily))
     hold = _estimate(books, ticket, facts, now)
     # Taken before the write, whose outcome may stay unknown: settling then puts the lease right.
-    ticket.hold, ticket.accounts = hold, tuple(accounts)
+    ticket.hold, ticket.accounts = hold, accounts
     holds.take(accounts, hold)
-    session.leases = holds.renewed(ticket.accounts[0], session.leases, now)
-    for account in ticket.accounts[1:]:
-        draft.swap(account, holds.renewed(account, accounts[account], now))
+    books.renew_leases(draft, session, accounts[1:], now)
     if await draft.commit():
         return True
     holds.release(accounts, hold)

@@ -21,7 +21,7 @@ SLACK_THREAD = re.compile(r"[\w#.-]{1,100}/\d{1,20}\.\d{1,20}")
 
 class Caller(Struct, kw_only=True):
     client: str = ""
-    scope: str = ""  # whose conversations may be taken for one another: one client's, or one key's
+    scope: str = ""  # its client or its keys, within which a conversation is known; kept hashed
     session: str = ""  # empty: to be recognised from the conversation
     parent: str = ""
     thread: str = ""
@@ -49,7 +49,7 @@ def identify(
         parent=_name(headers, "X-Agent-Parent-Session") or own_parent,
         thread=thread or own_thread,
         names_thread=bool(thread),
-        subagent=any(name in headers for name in SUBAGENT_HEADERS),
+        subagent=any(map(headers.__contains__, SUBAGENT_HEADERS)),
         unlimited=_unlimited(headers.get("X-Agent-Unlimited"), client, settings),
         profile=_profile(headers.get("X-Agent-Profile"), client, settings),
         slack_reply_to=_slack_thread(headers.get("X-Agent-Slack-Reply-To")),
@@ -75,6 +75,8 @@ def _name(headers: Mapping[str, str], *names: str) -> str:
 def _checked(value: str, source: str) -> str:
     if len(value) > MAX_NAME_CHARS:
         raise Refusal(400, "bad_header", f"{source} is longer than {MAX_NAME_CHARS} characters.")
+    if value.isascii():
+        return value
     return value.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 

@@ -166,9 +166,12 @@ def _nudges(facts: Facts, found: list[Verdict]) -> list[Verdict]:
     limits = rules.policy.limits
     # A subagent keeps its own list, or it would use up the nudge that its parent should get.
     given = thread.run.nudged if facts.subagent else facts.session.nudged
-    due = first_time(budget.shares_passed(facts.spent, rules.caps, limits.nudge_at), given)
-    if "steps" not in rules.lifted:
-        due += first_time(steps.shares_passed(thread.run.answers + 1, limits), thread.run.nudged)
+    passed = budget.shares_passed(facts.spent, rules.caps, limits.nudge_at)
+    due = first_time(passed, given) if passed else []
+    if "steps" not in rules.lifted and (
+        passed := steps.shares_passed(thread.run.answers + 1, limits)
+    ):
+        due += first_time(passed, thread.run.nudged)
     return [share.verdict for share in due if all(v.reason != share.verdict.reason for v in found)]
 
 

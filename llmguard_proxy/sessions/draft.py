@@ -10,6 +10,7 @@ from llmguard_proxy.sessions.records import Entry, Session, entry_key, session_k
 from llmguard_proxy.store.interface import Change, Listing
 
 Record = TypeVar("Record")
+Loaded = dict[str, bytes | None]
 
 # Moving a session in the list costs an index update, so a busy one is moved only this often.
 RELIST_SECONDS = 5
@@ -22,7 +23,7 @@ class Draft:
         self.forget()
 
     def forget(self) -> None:
-        self._stored: dict[str, bytes | None] = {}
+        self._stored: Loaded = {}
         self._records: dict[str, Any] = {}
         self._dirty: set[str] = set()
         self._change = Change(self._keep_seconds)
@@ -30,6 +31,13 @@ class Draft:
     async def load(self, keys: Iterable[str]) -> None:
         if missing := [key for key in keys if key not in self._stored]:
             self._stored.update(zip(missing, await self._store.read(missing), strict=True))
+
+    def hand_over(self, *keys: str) -> Loaded:
+        """As stored, for a later draft to start from. Empty unless all of them are loaded."""
+        return {key: self._stored[key] for key in keys} if self._stored.keys() >= {*keys} else {}
+
+    def take_over(self, loaded: Loaded) -> None:
+        self._stored.update(loaded)
 
     def get(self, key: str, kind: type[Record]) -> Record | None:
         """The loaded record; the same object each time."""

@@ -6,8 +6,9 @@ account, which is the sum kept here. Writing it twice does no harm, and a dead p
 
 import asyncio
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from llmguard_proxy.guards.budget import Amount
@@ -42,53 +43,58 @@ class Holds:
     def __init__(self) -> None:
         self.process = secrets.token_hex(4)
         self._held: dict[str, Amount] = {}
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # Writers in one process take turns, so that only processes ever clash in the store. A lock
+        # that is dropped while in use costs no more than such a clash.
+        self.lock: Callable[[str], asyncio.Lock] = lru_cache(4096)(lambda key: asyncio.Lock())
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._wakeups: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
-
-    def lock(self, key: str) -> asyncio.Lock:
-        """Writers in one process take turns, so that only processes ever clash in the store."""
-        return self._locks.get(key) or self._locks.setdefault(key, asyncio.Lock())
+        self._wakeups: dict[str, asyncio.Event] = {}  # of those at the front of a line
 
     def line(self, account: str) -> asyncio.Lock:
         """Whoever has this is at the front of the account's line; it is handed on in order."""
         return self._lines.setdefault(account, asyncio.Lock())
 
     def has_line(self, account: str) -> bool:
-        line = self._lines.get(account) if self._lines else None
-        return line is not None and line.locked()
+        return account in self._lines and self._lines[account].locked()
 
     async def wait_for_release(self, account: str) -> None:
         wakeup = self._wakeups[account] = asyncio.Event()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LOOK_AGAIN_SECONDS):
-                await wakeup.wait()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_AGAIN_SECONDS):
+                    await wakeup.wait()
+        finally:
+            del self._wakeups[account]
 
     def take(self, accounts: Iterable[str], hold: Amount) -> None:
         for account in accounts:
-            self._held[account] = self._held.get(account, NOTHING).plus(hold)
+            held = self._held.get(account)
+            self._held[account] = held.plus(hold) if held else hold
 
     def release(self, accounts: Iterable[str], hold: Amount) -> None:
         for account in accounts:
-            left = self._held.pop(account).plus(hold, -1)
-            if left.calls:
-                self._held[account] = left
-            if self._wakeups and (wakeup := self._wakeups.get(account)):
-                wakeup.set()
+            held = self._held.pop(account)
+            if held.calls > 1:
+                self._held[account] = held.plus(hold, -1)
+            if account in self._wakeups:
+                self._wakeups[account].set()
 
     def held(self, account: str, leases: Mapping[str, Lease], now: float) -> Amount:
         """By all processes."""
-        return held_in(leases, now, but=self.process).plus(self._held.get(account, NOTHING))
+        ours = self._held.get(account, NOTHING)
+        return held_in(leases, now, but=self.process).plus(ours) if leases else ours
 
-    def renewed(
-        self, account: str, leases: Mapping[str, Lease], now: float, change: Amount = NOTHING
-    ) -> dict[str, Lease]:
-        """The leases, with ours as it will be after that change, and without any that ran out."""
-        live = {p: lease for p, lease in leases.items() if p != self.process and lease.until > now}
-        ours = self._held.get(account, NOTHING).plus(change)
+    def renew(
+        self, account: str, leases: dict[str, Lease], now: float, ending: Iterable[Amount] = ()
+    ) -> None:
+        """Write our lease as it will be without the ending holds, and drop any that ran out."""
+        for process, lease in list(leases.items()):
+            if process == self.process or lease.until <= now:
+                del leases[process]
+        ours = self._held.get(account, NOTHING)
+        for hold in ending:
+            ours = ours.plus(hold, -1)
         if ours.calls > 0:
-            live[self.process] = Lease(ours.tokens, ours.cost, ours.calls, now + LEASE_SECONDS)
-        return live
+            leases[self.process] = Lease(ours.tokens, ours.cost, ours.calls, now + LEASE_SECONDS)
 
     def needs_renewal(self, session: Session, now: float) -> bool:
         ours = session.leases.get(self.process)

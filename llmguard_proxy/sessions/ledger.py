@@ -13,8 +13,8 @@ from llmguard_proxy.sessions.books import Books
 from llmguard_proxy.sessions.caller import Caller
 from llmguard_proxy.sessions.decision import OPERATOR_STOP, Decision
 from llmguard_proxy.sessions.following import notes_for_count
+from llmguard_proxy.sessions.recent import RecentRecords
 from llmguard_proxy.sessions.records import Session, session_key
-from llmguard_proxy.sessions.rules import rules_for
 from llmguard_proxy.sessions.settlement import Settlements
 from llmguard_proxy.sessions.ticket import Ask, Ticket
 from llmguard_proxy.sessions.wording import stop_text
@@ -27,7 +27,8 @@ class Ledger:
     def __init__(self, books: Books) -> None:
         self.books = books
         self._settlements = Settlements(books)
-        self._in_flight: dict[int, Ticket] = {}
+        self._in_flight: dict[asyncio.Task[object], Ticket] = {}
+        self._recent = RecentRecords()
         self._pricing: set[asyncio.Task[None]] = set()
 
     def ticket(self, caller: Caller, ask: Ask) -> Ticket:
@@ -35,38 +36,39 @@ class Ledger:
         place, now = recognise.first_guess(caller, ask.conversation), time.time()
         session = Session(place.session, now, now, caller.client, profile=caller.profile)
         session.unlimited_by_caller = caller.unlimited
-        rules, draft = rules_for(session, self.books.settings()), self.books.draft()
+        rules, draft = self.books.rules(session), self.books.draft()
         return Ticket(
             caller=caller, ask=ask, place=place, draft=draft, session=session, rules=rules
         )
 
     @asynccontextmanager
     async def admit(self, ticket: Ticket) -> AsyncIterator[None]:
+        task = asyncio.current_task()
+        assert task
         try:
             await self._admit(ticket)
             ticket.ask.conversation = None  # a long stream should not keep its request in memory
-            self._in_flight[id(ticket)] = ticket
-            async with asyncio.timeout(None) as ticket.cutoff:
-                yield
-        except TimeoutError:
-            if not (ticket.cutoff and ticket.cutoff.expired()):
+            self._in_flight[task] = ticket
+            yield
+        except asyncio.CancelledError:
+            if ticket.decision.verdict is not OPERATOR_STOP or task.uncancel():
                 raise
-            text = stop_text(OPERATOR_STOP, ticket.place.session, subagent=ticket.place.subagent)
-            ticket.decision.guard, ticket.decision.verdict = "stopped", OPERATOR_STOP
             ticket.status = ticket.status or 402
+            text = stop_text(OPERATOR_STOP, ticket.place.session, subagent=ticket.place.subagent)
             raise Refusal(402, "operator", text) from None
         except Refusal as refusal:
             ticket.status = ticket.status or refusal.status
             raise
         finally:
-            self._in_flight.pop(id(ticket), None)
+            self._in_flight.pop(task, None)
             await self._settle(ticket)
 
     def cut(self, session_id: str) -> None:
         """End this process's calls of a session that an operator has stopped."""
-        for ticket in self._in_flight.values():
-            if ticket.place.session == session_id and ticket.cutoff and not ticket.cutoff.expired():
-                ticket.cutoff.reschedule(0)
+        for task, ticket in self._in_flight.items():
+            if ticket.place.session == session_id and ticket.decision.guard != "stopped":
+                ticket.decision.guard, ticket.decision.verdict = "stopped", OPERATOR_STOP
+                task.cancel()
 
     async def caught_up(self) -> None:
         """Wait until the calls that have ended have their prices."""
@@ -103,7 +105,8 @@ class Ledger:
             await self._locate(ticket)
             kind, conversation = ticket.ask.kind, ticket.ask.conversation
             if kind == "step":
-                await self._settlements.pay(ticket.place.session, ticket.draft)
+                if ticket.place.session in self._settlements.owed:
+                    await self._settlements.pay(ticket.place.session, ticket.draft)
                 await admit_step(self.books, ticket)
             elif kind == "other":
                 await admit_other(self.books, ticket)
@@ -129,6 +132,7 @@ class Ledger:
         elif conversation and ask.kind == "step" and not named:
             async with self.books.holds.lock(place.root):
                 await claims.claim(draft, place, caller.scope, conversation.turns)
+        self._recent.lend(ticket)
         if ask.polled and place.reply:
             place.session = place.reply.session  # the job is charged where it began
         elif named:
@@ -148,6 +152,7 @@ class Ledger:
             ticket.pricing.add_done_callback(self._pricing.discard)
         try:
             await self._settlements.pay(ticket.place.session, ticket.draft)
+            self._recent.keep(ticket)
         except StoreError as error:
             self.books.report(StoreFailed(str(error)))
             ticket.draft.forget()

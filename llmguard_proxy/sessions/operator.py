@@ -31,7 +31,6 @@ from llmguard_proxy.sessions.records import (
     session_key,
     thread_key,
 )
-from llmguard_proxy.sessions.rules import rules_for
 from llmguard_proxy.sessions.wording import way_on
 from llmguard_proxy.store.interface import Store
 
@@ -198,7 +197,7 @@ class Operator:
         return [await self._standing(draft, each) for each in sessions if each and each.listed]
 
     async def _standing(self, draft: Draft, session: Session, any_limit: bool = False) -> Standing:
-        now, rules = time.time(), rules_for(session, self._books.settings())
+        now, rules = time.time(), self._books.rules(session)
         verdict = None
         if session.stop or any_limit:
             facts = Facts(session=session, rules=rules, today={})

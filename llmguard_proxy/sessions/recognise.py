@@ -1,6 +1,7 @@
 """Finds a request's session: by its name, through its parents, or by the answer it builds on."""
 
 import secrets
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -33,7 +34,12 @@ class Place(Struct, kw_only=True):
     def thread(self) -> str:
         if self.reply and self.reply.session == self.session and self.reply.thread:
             return self.reply.thread
-        return digest(self.thread_name, self.root)[:12]
+        return _thread_id(self.thread_name, self.root)
+
+
+@lru_cache(maxsize=4096)
+def _thread_id(name: str, root: str) -> str:
+    return digest(name, root)[:12]
 
 
 def new_session_id() -> str:

@@ -4,6 +4,8 @@ Records are JSON. A new field needs a default; any other change needs a new FORM
 They hold hashes, counts, model and tool names and the proxy's own notes, never content.
 """
 
+from functools import lru_cache
+
 from msgspec import Struct, field
 
 from llmguard_proxy.domain import Guard, Reason, Usage
@@ -146,10 +148,12 @@ class Reply(Struct, omit_defaults=True):
 
 
 # A session's records share a prefix, which keeps them on few pages of a SQLite file.
+@lru_cache(maxsize=4096)
 def session_key(session: str) -> str:
     return f"s:{len(session)}:{session}"
 
 
+@lru_cache(maxsize=4096)
 def thread_key(session: str, thread: str) -> str:
     return f"{session_key(session)}:t:{thread}"
 

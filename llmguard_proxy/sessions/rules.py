@@ -1,5 +1,8 @@
 """The limits in force for one session: its profile, its added budget and the unlimited switch."""
 
+from collections.abc import Callable
+from operator import attrgetter
+
 from msgspec import Struct
 
 from llmguard_proxy.config.models import Daily, Policy, Settings
@@ -10,26 +13,43 @@ from llmguard_proxy.sessions.records import Session
 
 LIFTED_BY_UNLIMITED = frozenset({"loops", "budget", "steps", "timeouts", "retries"})
 
+# All that `rules_for` reads of a session.
+_TERMS = attrgetter(
+    "client",
+    "profile",
+    "unlimited_by_operator",
+    "unlimited_by_caller",
+    "added_tokens",
+    "added_cost",
+)
+MAX_KNOWN = 1024
 
-class Rules(Struct, frozen=True):
+
+class Rules(Struct, frozen=True, kw_only=True):
     profile: str | None
     policy: Policy
     unlimited: bool
     lifted: frozenset[str]
     caps: Caps
     daily: dict[str, Caps]  # by client; "" is all sessions together
+    caps_cost: bool  # by either of those
+    max_retries: int | None
+    idle_seconds: float | None
 
-    @property
-    def max_retries(self) -> int | None:
-        return None if "retries" in self.lifted else self.policy.retry.max_retries
 
-    @property
-    def idle_seconds(self) -> float | None:
-        return None if "timeouts" in self.lifted else self.policy.timeouts.idle
+class Rulebook:
+    """Few sessions differ in what their rules depend on, so those are worked out once."""
 
-    @property
-    def caps_cost(self) -> bool:
-        return any(caps.cost is not None for caps in (self.caps, *self.daily.values()))
+    def __init__(self, settings: Callable[[], Settings]) -> None:
+        self._settings = settings
+        self._made_from = settings()
+        self._known: dict[object, Rules] = {}
+
+    def __call__(self, session: Session) -> Rules:
+        settings, terms = self._settings(), _TERMS(session)
+        if settings is not self._made_from or len(self._known) > MAX_KNOWN:
+            self._made_from, self._known = settings, {}
+        return self._known.get(terms) or self._known.setdefault(terms, rules_for(session, settings))
 
 
 def rules_for(session: Session, settings: Settings) -> Rules:
@@ -39,10 +59,21 @@ def rules_for(session: Session, settings: Settings) -> Rules:
     unlimited = _is_unlimited(session, settings)
     lifted = LIFTED_BY_UNLIMITED.difference(settings.unlimited.keep) if unlimited else frozenset()
     caps = Caps() if "budget" in lifted else _caps(session, policy)
-    return Rules(profile, policy, unlimited, lifted, caps, daily_caps(session.client, settings))
+    daily = _daily_caps(session.client, settings)
+    return Rules(
+        profile=profile,
+        policy=policy,
+        unlimited=unlimited,
+        lifted=lifted,
+        caps=caps,
+        daily=daily,
+        caps_cost=any(each.cost is not None for each in (caps, *daily.values())),
+        max_retries=None if "retries" in lifted else policy.retry.max_retries,
+        idle_seconds=None if "timeouts" in lifted else policy.timeouts.idle,
+    )
 
 
-def daily_caps(client: str, settings: Settings) -> dict[str, Caps]:
+def _daily_caps(client: str, settings: Settings) -> dict[str, Caps]:
     sections = {"": settings.daily}
     if client in settings.clients:
         sections[client] = settings.clients[client].daily

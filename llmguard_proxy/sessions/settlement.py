@@ -2,19 +2,18 @@
 
 import time
 from collections.abc import Iterable
-from itertools import count
+from itertools import chain, count
 
 from msgspec import Struct
 
 from llmguard_proxy.domain import Usage, digest, storable
-from llmguard_proxy.events import Announced, Faulted, Noticed
+from llmguard_proxy.events import Announced, Faulted
 from llmguard_proxy.guards.budget import Amount
 from llmguard_proxy.sessions import aftermath, telling
 from llmguard_proxy.sessions.admission import entry_for, turn_key
-from llmguard_proxy.sessions.books import Books, daily_leases
+from llmguard_proxy.sessions.books import Books
 from llmguard_proxy.sessions.decision import Facts
 from llmguard_proxy.sessions.draft import Draft
-from llmguard_proxy.sessions.holds import NOTHING
 from llmguard_proxy.sessions.records import (
     Reply,
     Session,
@@ -23,7 +22,6 @@ from llmguard_proxy.sessions.records import (
     session_key,
     thread_key,
 )
-from llmguard_proxy.sessions.rules import rules_for
 from llmguard_proxy.sessions.ticket import Ticket
 from llmguard_proxy.store.interface import StoreError
 
@@ -85,20 +83,14 @@ class Settlements:
     async def write(self, ticket: Ticket, charges: list[Charge], draft: Draft) -> bool:
         """One commit for the ticket's session. With no charges it only renews the leases."""
         books, now, key = self._books, time.time(), session_key(ticket.place.session)
-        await draft.load(
-            [key, *ticket.accounts[1:], *(k for c in charges for k in _keys(c.ticket))]
-        )
+        ending = _ending_holds(charges)
+        days = {*ticket.accounts, *ending} - {key}
+        await draft.load([key, *days, *chain.from_iterable(map(_keys, charges))])
         session = draft.get(key, Session) or _first_record(ticket, now)
-        done = session.settled.pop(books.holds.process, 0)
-        for charge in charges:
-            charge.ticket.session = session
-            if charge.number > done:  # else it arrived, though the store's answer did not
-                _apply(draft, session, charge)
-        last = max([done, *(charge.number for charge in charges)])
-        others = list(session.settled.items())[1 - MAX_PROCESSES :]
-        session.settled = dict([*others, (books.holds.process, last)])
-        self._renew(draft, session, ticket, charges, now)
-        notices = self._tell(session, now) if charges else []
+        _apply_once(draft, session, charges, books.holds.process)
+        books.renew_leases(draft, session, days, now, ending)
+        facts = Facts(session=session, rules=books.rules(session), today={})
+        notices = telling.of_shares(facts, books.settings().notify, now)
         session.seen = now
         draft.swap_session(session)
         if not await draft.commit():
@@ -107,35 +99,16 @@ class Settlements:
             books.report(notice)
         return True
 
-    def _renew(
-        self, draft: Draft, session: Session, ticket: Ticket, charges: list[Charge], now: float
-    ) -> None:
-        own = session_key(session.id)
-        changes = dict.fromkeys((own, *ticket.accounts), NOTHING)
-        for charge in charges:
-            if (hold := charge.ticket.hold) and not charge.late_price:
-                for account in charge.ticket.accounts:
-                    changes[account] = changes.get(account, NOTHING).plus(hold, -1)
-        holds = self._books.holds
-        session.leases = holds.renewed(own, session.leases, now, changes.pop(own))
-        for account, change in changes.items():
-            draft.swap(account, holds.renewed(account, daily_leases(draft, account), now, change))
-
-    def _tell(self, session: Session, now: float) -> list[Noticed]:
-        settings = self._books.settings()
-        facts = Facts(session=session, rules=rules_for(session, settings), today={})
-        return telling.of_shares(facts, settings.notify, now)
-
     def _strike(self, session_id: str, number: int) -> None:
-        owed = self.owed.pop(session_id, [])
-        for charge in owed:
-            if charge.number <= number:
-                self._release(charge)
-                self.size -= 1
-                if charge.is_repeat:
-                    charge.ticket.usage = charge.ticket.cost = None
-        if rest := [charge for charge in owed if charge.number > number]:
-            self.owed[session_id] = rest
+        owed = self.owed.get(session_id, [])
+        while owed and owed[0].number <= number:
+            charge = owed.pop(0)
+            self._release(charge)
+            self.size -= 1
+            if charge.is_repeat:
+                charge.ticket.usage = charge.ticket.cost = None
+        if not owed:
+            self.owed.pop(session_id, None)
 
     def _release(self, charge: Charge) -> None:
         if charge.ticket.hold and not charge.late_price:
@@ -148,8 +121,17 @@ def _first_record(ticket: Ticket, now: float) -> Session:
     return Session(ticket.place.session, now, now, caller.client, profile=caller.profile)
 
 
-def _keys(ticket: Ticket) -> Iterable[str]:
-    yield from ticket.accounts[1:]
+def _ending_holds(charges: list[Charge]) -> dict[str, list[Amount]]:
+    ending: dict[str, list[Amount]] = {}
+    for charge in charges:
+        if (hold := charge.ticket.hold) and not charge.late_price:
+            for account in charge.ticket.accounts:
+                ending.setdefault(account, []).append(hold)
+    return ending
+
+
+def _keys(charge: Charge) -> Iterable[str]:
+    ticket = charge.ticket
     if ticket.position:
         yield thread_key(ticket.place.session, ticket.position.thread)
     if ticket.place.claims:
@@ -158,6 +140,18 @@ def _keys(ticket: Ticket) -> Iterable[str]:
         yield reply_key(digest(ticket.ask.polled))
         if ticket.answer and ticket.answer.history_id:
             yield reply_key(digest(ticket.answer.history_id))
+
+
+def _apply_once(draft: Draft, session: Session, charges: list[Charge], process: str) -> None:
+    last = session.settled.pop(process, 0)
+    for charge in charges:
+        charge.ticket.session = session
+        if charge.number > last:  # else it arrived, though the store's answer did not
+            _apply(draft, session, charge)
+            last = charge.number
+    session.settled[process] = last
+    if len(session.settled) > MAX_PROCESSES:
+        del session.settled[next(iter(session.settled))]
 
 
 def _apply(draft: Draft, session: Session, charge: Charge) -> None:

@@ -1,11 +1,12 @@
 """One call, from the proxy's asking to its settling."""
 
 import asyncio
+import sys
 from typing import Literal
 
 from msgspec import Struct, field
 
-from llmguard_proxy.domain import Answer, Conversation, Usage
+from llmguard_proxy.domain import OPENING_CHARS, Answer, Conversation, Usage
 from llmguard_proxy.guards.budget import Amount
 from llmguard_proxy.sessions.caller import Caller
 from llmguard_proxy.sessions.decision import Decision
@@ -62,7 +63,6 @@ class Ticket(Struct, kw_only=True):
     hold: Amount | None = None
     accounts: tuple[str, ...] = ()  # the keys of the budgets that the hold is on
     waited: float = 0.0
-    cutoff: asyncio.Timeout | None = None  # an operator's stop ends the call through this
 
     # Set by the proxy.
     sent: bool = False
@@ -76,6 +76,13 @@ class Ticket(Struct, kw_only=True):
     estimated: bool = False
     cost: int | None = None
     pricing: asyncio.Task[None] | None = None  # the cost follows, once the price list has loaded
+
+    def text_wanted(self) -> int:
+        """How much of the answer's text settling will need: reading it is a stream's main cost."""
+        position = self.position
+        if position and position.kept:
+            return sys.maxsize
+        return OPENING_CHARS if self.place.claims or (position and position.note) else 0
 
     def reached_provider(self) -> None:
         self.billable = True

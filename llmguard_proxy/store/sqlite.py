@@ -69,13 +69,32 @@ async def open_sqlite(path: Path) -> "SqliteStore":
 class SqliteStore:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._queued: list[tuple[Change, asyncio.Future[bool | None]]] = []
 
     async def read(self, keys: Sequence[str]) -> list[bytes | None]:
         work = _read if len(keys) <= BATCH else _read_many
         return await _when_unlocked(DEADLINE_SECONDS, work, self._db, keys)
 
     async def commit(self, change: Change) -> bool:
-        return await _when_unlocked(DEADLINE_SECONDS, _commit, self._db, change)
+        """Changes that come in one turn of the event loop share a transaction, and its cost."""
+        loop = asyncio.get_running_loop()
+        if not self._queued:
+            loop.call_soon(self._commit_queued)
+        outcome: asyncio.Future[bool | None] = loop.create_future()
+        self._queued.append((change, outcome))
+        if (written := await outcome) is not None:
+            return written
+        return (await _when_unlocked(DEADLINE_SECONDS, _commit, self._db, [change]))[0]
+
+    def _commit_queued(self) -> None:
+        """After a failure each change is tried alone, to wait for a lock or meet its own error."""
+        queued = [each for each in self._queued if not each[1].cancelled()]
+        self._queued = []
+        results: Sequence[bool | None] = [None] * len(queued)
+        with suppress(Exception):
+            results = _commit(self._db, [change for change, _ in queued])
+        for (_, outcome), written in zip(queued, results, strict=True):
+            outcome.set_result(written)
 
     async def recent(self, state: State | None, before: int | None, limit: int) -> list[Listing]:
         rows = await self._run(
@@ -187,17 +206,33 @@ def _read(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:
 def _read_many(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:
     with db:
         db.execute("BEGIN")
-        batches = (keys[at : at + BATCH] for at in range(0, len(keys), BATCH))
-        return [value for batch in batches for value in _read(db, batch)]
+        return _read_batches(db, keys)
 
 
-def _commit(db: sqlite3.Connection, change: Change) -> bool:
+def _read_batches(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:
+    values = []
+    for at in range(0, len(keys), BATCH):
+        values += _read(db, keys[at : at + BATCH])
+    return values
+
+
+def _commit(db: sqlite3.Connection, changes: Sequence[Change]) -> list[bool]:
+    now, results = time.time(), []
+    adds: dict[str, int] = {}
     with db:
         db.execute("BEGIN IMMEDIATE")
-        if change.expect and _read(db, list(change.expect)) != list(change.expect.values()):
-            return False
-        _write(db, change, time.time())
-    return True
+        keys = [key for change in changes for key in change.expect]
+        values = dict(zip(keys, _read_batches(db, keys), strict=True))
+        for change in changes:
+            results.append(unmoved := change.expect.items() <= values.items())
+            if unmoved:
+                values.update(change.put)
+                _write(db, change, now)
+                for key, amount in change.add.items():
+                    adds[key] = adds.get(key, 0) + amount
+        for key, amount in adds.items():
+            db.execute(ADD, (key, now + COUNTER_SECONDS, min(amount, LARGEST), now))
+    return results
 
 
 def _write(db: sqlite3.Connection, change: Change, now: float) -> None:
@@ -207,8 +242,6 @@ def _write(db: sqlite3.Connection, change: Change, now: float) -> None:
             db.execute("DELETE FROM records WHERE key = ?", (key,))
         else:
             db.execute(PUT, (key, expires, value))
-    for key, amount in change.add.items():
-        db.execute(ADD, (key, now + COUNTER_SECONDS, min(amount, LARGEST), now))
     if listing := change.listing:
         row = listing.id, expires, listing.state, listing.seen
         db.execute("INSERT OR REPLACE INTO listings VALUES (?, ?, ?, ?)", row)

@@ -48,7 +48,7 @@ def test_a_stream_split_anywhere_passes_unchanged_and_is_metered(name, shares, n
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_byte_by_byte_nothing_waits_and_only_the_last_byte_closes(name, newline):
     stream = sse(*stream_events(name), newline=newline)
-    meter = DIALECTS[name].meter(None, hide_usage=False)
+    meter = DIALECTS[name].meter(text_chars=OPENING_CHARS, hide_usage=False)
     for at in range(len(stream)):
         assert not meter.closed
         assert meter.feed(stream[at : at + 1]) == stream[at : at + 1]
@@ -67,7 +67,7 @@ def test_only_the_chunk_that_the_proxy_asked_for_is_hidden(shares, newline):
 
 
 def test_while_hiding_each_event_still_passes_as_soon_as_it_is_whole():
-    meter = chat.meter(None, hide_usage=True)
+    meter = chat.meter(text_chars=OPENING_CHARS, hide_usage=True)
     first, second = sse(chunk({"content": "a"})), sse(chunk({"content": "b"}))
     assert meter.feed(first + second[:9]) == first
     assert meter.feed(second[9:] + b"data: cut") == second
@@ -139,10 +139,9 @@ def test_events_past_the_opening_text_are_not_parsed(name, monkeypatch):
     assert 0 < len(parsed) <= OPENING_CHARS / 5 + 3
 
 
-def test_text_is_whole_only_where_the_provider_keeps_the_history():
+def test_only_as_much_text_is_read_as_was_asked_for():
     stream = _long_stream("messages", 100)
-    kept = read("messages", request("messages", thread={"type": "create"}))
-    assert run_meter("messages", stream, conversation=kept)[0].answer().text == "word " * 100
+    assert run_meter("messages", stream, text_chars=10**6)[0].answer().text == "word " * 100
     assert run_meter("messages", stream)[0].answer().text == ("word " * 100)[:OPENING_CHARS]
 
 
@@ -218,7 +217,7 @@ def test_an_event_of_many_megabytes_in_small_chunks_is_read():
 
 @pytest.mark.parametrize(("name", "start"), [("chat", b"data: "), ("gemini", b'[{"a": "')])
 def test_an_event_past_32_mebibytes_is_refused(name, start):
-    meter = DIALECTS[name].meter(None, hide_usage=False)
+    meter = DIALECTS[name].meter(text_chars=OPENING_CHARS, hide_usage=False)
     for piece in [start, *[b"x" * 2**20] * 31]:
         meter.feed(piece)
     with pytest.raises(EventTooLarge):

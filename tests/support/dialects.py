@@ -5,6 +5,7 @@ import json
 from hypothesis import strategies
 
 from llmguard_proxy.dialects import DIALECTS
+from llmguard_proxy.domain import OPENING_CHARS
 
 PATHS = {
     "chat": "/v1/chat/completions",
@@ -180,7 +181,7 @@ def split(data, shares):
     return [data[edges[n] : edges[n + 1]] for n in range(len(edges) - 1)]
 
 
-def run_meter(name, *chunks, hide_usage=False, conversation=None):
+def run_meter(name, *chunks, hide_usage=False, text_chars=OPENING_CHARS):
     """The meter after the end of the stream, and the bytes that the client got."""
-    meter = DIALECTS[name].meter(conversation, hide_usage=hide_usage)
+    meter = DIALECTS[name].meter(text_chars=text_chars, hide_usage=hide_usage)
     return meter, b"".join([*map(meter.feed, chunks), meter.flush()])

@@ -13,7 +13,7 @@ from llmguard_proxy.dialects.sse import DONE
 from llmguard_proxy.dialects.turns import Draft
 from llmguard_proxy.dialects.usage import read_cost, read_openai_usage
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text
-from llmguard_proxy.domain import Answer, Conversation, Json, ToolCall
+from llmguard_proxy.domain import Answer, Json, ToolCall
 
 
 def read_answer(body: Json) -> Answer:
@@ -31,8 +31,8 @@ def read_answer(body: Json) -> Answer:
     )
 
 
-def meter(conversation: Conversation | None, *, hide_usage: bool) -> Meter:
-    return EventMeter(_Reader(), conversation, _is_only_usage if hide_usage else None)
+def meter(*, text_chars: int, hide_usage: bool) -> Meter:
+    return EventMeter(_Reader(), text_chars, _is_only_usage if hide_usage else None)
 
 
 def _is_only_usage(event: Json) -> bool:

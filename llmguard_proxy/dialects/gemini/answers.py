@@ -10,7 +10,7 @@ from llmguard_proxy.dialects.metering import EventMeter
 from llmguard_proxy.dialects.turns import Draft
 from llmguard_proxy.dialects.usage import count, is_count, make_usage
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, canonical
-from llmguard_proxy.domain import Answer, Conversation, Json, ToolCall, Usage
+from llmguard_proxy.domain import Answer, Json, ToolCall, Usage
 
 
 def read_answer(body: Json) -> Answer:
@@ -65,8 +65,8 @@ def _output_chars(body: Json) -> int:
     )
 
 
-def meter(conversation: Conversation | None, *, hide_usage: bool) -> Meter:
-    return ArrayOrEventMeter(EventMeter(_Reader(), conversation))
+def meter(*, text_chars: int, hide_usage: bool) -> Meter:
+    return ArrayOrEventMeter(EventMeter(_Reader(), text_chars))
 
 
 class _Reader:

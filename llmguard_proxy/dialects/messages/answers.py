@@ -9,7 +9,7 @@ from llmguard_proxy.dialects.metering import EventMeter
 from llmguard_proxy.dialects.turns import Draft
 from llmguard_proxy.dialects.usage import count, is_count, read_cost
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text
-from llmguard_proxy.domain import Answer, Conversation, Json, Usage
+from llmguard_proxy.domain import Answer, Json, Usage
 
 # Billed, but left out of the top-level figures.
 _EXTRA_ITERATIONS = ("compaction", "advisor_message")
@@ -48,8 +48,8 @@ def _read_figures(figures: Json) -> Usage:
     return Usage(total_input, cached, written, count(figures, "output_tokens"))
 
 
-def meter(conversation: Conversation | None, *, hide_usage: bool) -> Meter:
-    return EventMeter(_Reader(), conversation)
+def meter(*, text_chars: int, hide_usage: bool) -> Meter:
+    return EventMeter(_Reader(), text_chars)
 
 
 class _Reader:

@@ -10,7 +10,7 @@ from llmguard_proxy.dialects.responses.requests import conversation_id
 from llmguard_proxy.dialects.turns import Draft
 from llmguard_proxy.dialects.usage import read_cost, read_openai_usage
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text
-from llmguard_proxy.domain import Answer, Conversation, Json
+from llmguard_proxy.domain import Answer, Json
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -34,8 +34,8 @@ def read_answer(body: Json) -> Answer:
     )
 
 
-def meter(conversation: Conversation | None, *, hide_usage: bool) -> Meter:
-    return EventMeter(_Reader(), conversation)
+def meter(*, text_chars: int, hide_usage: bool) -> Meter:
+    return EventMeter(_Reader(), text_chars)
 
 
 class _Reader:

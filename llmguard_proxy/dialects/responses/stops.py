@@ -1,6 +1,7 @@
 """Writes the proxy's own Responses answers, and keeps their ids from the provider."""
 
 import time
+from itertools import compress
 
 from llmguard_proxy.dialects import sse
 from llmguard_proxy.dialects.chat.stops import write_error
@@ -8,6 +9,7 @@ from llmguard_proxy.dialects.interface import OwnAnswer
 from llmguard_proxy.dialects.own_ids import (
     LOST_ANSWER,
     LOST_RESULT,
+    OWN_MARK,
     gap_after,
     invent_id,
     is_own_id,
@@ -15,6 +17,7 @@ from llmguard_proxy.dialects.own_ids import (
 )
 from llmguard_proxy.dialects.responses.items import call_id_of, is_output, kind_of
 from llmguard_proxy.dialects.responses.requests import conversation_id, input_items
+from llmguard_proxy.dialects.turns import column
 from llmguard_proxy.dialects.wire import as_dicts, as_text, dumps
 from llmguard_proxy.domain import Json
 
@@ -102,7 +105,11 @@ def _outputs(body: Json) -> dict[str, str]:
 
 
 def drop_own_ids(body: Json) -> bool:
-    own_items = [item for item in as_dicts(body.get("input")) if is_own_id(item.get("id"))]
+    items = input_items(body)
+    ids = column(items, "id")
+    # One look at all the ids together spares a long history a call for each.
+    found = OWN_MARK in "".join(map(str, filter(None, ids)))
+    own_items = list(compress(items, map(is_own_id, ids))) if found else []
     for item in own_items:
         if kind_of(item) == "item_reference":
             # A message takes its place, so the turns keep their indexes.
