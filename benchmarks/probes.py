@@ -18,7 +18,7 @@ from benchmarks.report import Target
 from benchmarks.rounds import warm_up
 from benchmarks.script import Cue, new_result, said_for
 
-STREAMS, STREAM_HISTORY, STREAM_GAP, RAMP_SECONDS = 1000, 20, 0.06, 3
+STREAMS, STREAM_HISTORY, STREAM_GAP, RAMP_SECONDS = 1000, 20, 0.1, 3
 HUGE_BYTES, WITNESS_GAP = 30_000_000, 0.005
 
 

@@ -7,7 +7,6 @@ from aiohttp import web
 from msgspec import Struct, field
 
 from llmguard_proxy.config.models import Settings
-from llmguard_proxy.dialects.interface import Meter
 from llmguard_proxy.events import CallEnded, Report
 from llmguard_proxy.proxy.intake import Allowance
 from llmguard_proxy.proxy.routes import Route
@@ -27,7 +26,7 @@ class Call(Struct):
     was_read: bool = False
     streamed: bool = False  # as the request asks
     decoded: bytes = b""  # a compressed body's text, kept while it may be retried
-    meter: Meter | None = None
+    asked_for_usage: bool = False  # where the client did not
     upstream_response: aiohttp.ClientResponse | None = None
     response: web.StreamResponse | None = None  # once its headers have gone to the client
 

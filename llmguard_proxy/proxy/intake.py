@@ -60,8 +60,11 @@ class Allowance:
 
 async def receive(request: web.Request, allowance: Allowance, seconds: float | None) -> bytes:
     allowance.check(request.content_length or 0)
-    if request.content.is_eof():  # all here already, as most are: no timer is needed
-        return await _drain(request, allowance)
+    if request.content.is_eof():  # all here already, as most are: no timer or buffer is needed
+        body = request.content.read_nowait()
+        allowance.check(len(body))
+        allowance.take(len(body))
+        return body
     try:
         async with asyncio.timeout(seconds):
             return await _drain(request, allowance)

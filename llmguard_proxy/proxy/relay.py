@@ -33,9 +33,7 @@ async def relay(call: Call, ticket: Ticket, incoming: Incoming) -> bytes:
         if status < 300:
             _meter_document(call, ticket, incoming.start)
         return incoming.start
-    content_type = incoming.response.headers.get("Content-Type", "")
-    metered = status < 300 and (call.streamed or "event-stream" in content_type)
-    meter = call.meter if metered else None
+    meter = _meter_for(call, ticket, incoming)
     try:
         await _begin(call, ticket, incoming, metered=meter is not None)
         return await _stream(call, ticket, incoming, meter)
@@ -64,6 +62,15 @@ async def complete(
             while chunk := await upstream.read_some(provider):
                 await _write(call, ticket, chunk)
     return response
+
+
+def _meter_for(call: Call, ticket: Ticket, incoming: Incoming) -> Meter | None:
+    """None for a download."""
+    is_stream = call.streamed or "event-stream" in incoming.response.headers.get("Content-Type", "")
+    if not is_stream or ticket.status >= 300 or call.route.kind in ("count", "free"):
+        return None
+    dialect = call.route.dialect
+    return dialect.meter(text_chars=ticket.text_wanted(), hide_usage=call.asked_for_usage)
 
 
 async def _begin(call: Call, ticket: Ticket, incoming: Incoming, *, metered: bool) -> None:

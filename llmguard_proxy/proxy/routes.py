@@ -79,11 +79,13 @@ def upstream_of(route: Route, settings: Settings) -> Upstream:
     return settings.upstreams[route.upstream]
 
 
+@lru_cache(maxsize=256)
 def provider_url(base_url: str, target: str, provider: Provider) -> str:
     """The URL that the provider's SDK would have built from `base_url`."""
-    origin, base, query = _split(base_url)
-    if query:
-        target += ("&" if "?" in target else "?") + query
+    parts = urlsplit(base_url)
+    base = parts.path.rstrip("/")
+    if parts.query:
+        target += ("&" if "?" in target else "?") + parts.query
     if provider == "anthropic" and target.startswith("/messages"):
         target = f"/v1{target}"  # some clients expect the base URL to hold the version
     first = "/" + re.split(r"[/?]", target, maxsplit=2)[1]
@@ -91,13 +93,7 @@ def provider_url(base_url: str, target: str, provider: Provider) -> str:
         base = base[: f"{base}/".index("/openai/")]
     elif base and (base.endswith(first) or (first == "/v1" and provider == "openai")):
         target = target.removeprefix(first)
-    return origin + base + target
-
-
-@lru_cache(maxsize=64)
-def _split(base_url: str) -> tuple[str, str, str]:
-    parts = urlsplit(base_url)
-    return f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/"), parts.query
+    return f"{parts.scheme}://{parts.netloc}{base}{target}"
 
 
 @lru_cache(maxsize=256)

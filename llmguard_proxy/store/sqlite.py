@@ -175,7 +175,7 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     # A commit then survives the death of the process without waiting for the disk.
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA synchronous = NORMAL")
-    db.execute("PRAGMA wal_autocheckpoint = 2000")  # pages: the usual 4 MB
+    db.execute("PRAGMA wal_autocheckpoint = 8000")  # pages: 16 MB, so few are copied twice
 
 
 def _is_blank(db: sqlite3.Connection, path: Path) -> bool:

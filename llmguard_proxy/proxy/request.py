@@ -1,0 +1,78 @@
+"""The request's side of the path: who sent it, what it asks, and what goes to the provider."""
+
+import time
+
+from llmguard_proxy.config.models import Upstream
+from llmguard_proxy.domain import Refusal
+from llmguard_proxy.events import Faulted
+from llmguard_proxy.proxy import body, headers, intake, keys
+from llmguard_proxy.proxy.body import Body
+from llmguard_proxy.proxy.call import Call
+from llmguard_proxy.proxy.routes import provider_url
+from llmguard_proxy.proxy.upstream import Outgoing
+from llmguard_proxy.sessions.caller import Caller, identify
+from llmguard_proxy.sessions.ticket import Ask, Ticket
+
+
+def caller_of(call: Call) -> Caller:
+    request, route, settings = call.request, call.route, call.settings
+    client, scope = keys.authenticate(request.method, request.headers, route, settings)
+    return identify(request.headers, route.session, client, scope, settings)
+
+
+async def read(call: Call) -> Body:
+    request, route = call.request, call.route
+    raw = await intake.receive(request, call.allowance, call.settings.listen.body_seconds)
+    received = Body(raw, raw)
+    is_upload = route.kind == "other" and "json" not in request.content_type
+    if is_upload or route.kind in ("free", "poll"):
+        return received
+    if encoding := request.headers.get("Content-Encoding"):
+        received.plain = call.decoded = await intake.decode(raw, encoding, call.allowance) or b""
+    try:
+        await body.read(received, route, request.headers, call.allowance)
+    except Refusal:
+        raise
+    except Exception as error:
+        call.report(Faulted("reading a request", error))
+    call.was_read = received.conversation is not None
+    call.streamed = received.conversation is not None and received.conversation.streamed
+    call.event.unread = route.kind == "step" and not call.was_read
+    return received
+
+
+def ask(call: Call, received: Body, upstream: Upstream) -> Ask:
+    return Ask(
+        kind=call.route.kind,
+        base_url=upstream.base_url,
+        conversation=received.conversation,
+        model=received.model,
+        input_tokens=body.estimate_tokens(received.plain or received.raw),
+        polled=call.route.polled,
+    )
+
+
+def prepare(call: Call, ticket: Ticket, received: Body, upstream: Upstream) -> Outgoing:
+    route, passing = call.route, headers.to_provider(call.request.headers)
+    target = route.target
+    if ticket.caller.client:
+        target = keys.swap_keys(passing, route, upstream, call.settings)
+    if changed := _rewritten(call, ticket, received, upstream):
+        passing.popall("Content-Encoding", None)
+    call.allowance.give_back(received.parsed_bytes)
+    url = provider_url(upstream.base_url, target, route.provider)
+    call.forwarded_at = time.perf_counter()
+    return Outgoing(call.request.method, url, passing, changed or received.raw, upstream.ca_file)
+
+
+def _rewritten(call: Call, ticket: Ticket, received: Body, upstream: Upstream) -> bytes | None:
+    try:
+        changed, call.asked_for_usage = body.rewrite(
+            received, call.route, ticket.notes, want_usage=upstream.request_usage
+        )
+    except Refusal:
+        raise
+    except Exception as error:
+        call.report(Faulted("changing a request", error))
+        return None
+    return changed
