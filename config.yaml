@@ -10,11 +10,11 @@ on_limit: auto
 # What a session may spend.
 limits:
   session_tokens: 20_000_000    # Input plus output tokens of a session.
-  cached_weight: 0.1            # What a token read from the prompt cache counts for.
+  cached_weight: 0.1            # The weight of a cached input token in the budget.
   session_cost_usd: null        # Dollars that a session may spend.
   session_calls: null           # Model calls of a session.
   run_steps: 1000               # Model calls for one request from the user.
-  nudge_at: [0.7, 0.9]          # Shares of a limit at which the model is told.
+  nudge_at: [0.7, 0.9]          # How full a limit is when the model is asked to wrap up.
 
 # When an agent counts as stuck.
 loops:
@@ -53,7 +53,7 @@ listen:
 # Providers. /u/NAME picks one by name.
 upstreams:
   openai:
-    # What you would have given the provider's SDK.
+    # The base URL that your SDK used before the proxy.
     base_url: https://api.openai.com/v1
     request_usage: true         # Ask for usage in streams where the client did not.
     ca_file: null               # Certificates to trust, in PEM.
@@ -79,7 +79,7 @@ unlimited:
 # The profile of sessions that name no other.
 profile: null
 
-# Named overrides of on_limit, limits, loops, retry and timeouts.
+# Sets of guard settings that a session can pick by name.
 profiles:
   strict:
     limits:
@@ -113,7 +113,7 @@ store:
 
 # Who is told of every stop.
 notify:
-  at: [0.9]                     # Shares of a budget at which people are told.
+  at: [0.9]                     # How full a budget is when a notice goes out.
   slack:                        # By webhook or by bot.
     webhook_url: null           # An incoming webhook.
     bot_token: null             # A bot's token, which lets notices share a thread.
@@ -126,4 +126,4 @@ notify:
 
 # The admin API and the console.
 admin:
-  token: null                   # null: made once and kept in the state folder.
+  token: null                   # null generates one, in the file admin-token.

@@ -1,4 +1,4 @@
-"""Builds the parts from the settings and joins them."""
+"""Assembles a running proxy: store, ledger, reporting and routes."""
 
 import asyncio
 import logging

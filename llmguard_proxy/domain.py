@@ -1,13 +1,13 @@
 """The product's words as plain types.
 
-session  everything one job spends, subagents included; owns the budgets and the unlimited switch
-thread   one conversation in a session: the main agent, a subagent, a title request
-run      a thread's work on one request from its user; owns the step count and the loop evidence
-step     one model call of a run, with its tool calls and their results
-note     text that the proxy adds to a request for the model to read
-stop     the proxy answers by itself and does not call the provider
-hold     the estimate that a call in flight has reserved from a budget
-dialect  one provider API
+session  the unit that has a budget: a job together with all its subagents
+thread   a single history within a session
+run      what a thread does between one message from its user and the next
+step     a round of a run: the model answers, its tools run, their results go back
+note     our words to the model, slipped into a request
+stop     our answer in place of the provider's
+hold     budget set aside for a call until its real usage is known
+dialect  a wire format: Chat Completions, Responses, Messages or Gemini
 """
 
 from collections.abc import Callable, Sequence

@@ -20,7 +20,7 @@ def add_serve_flags(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group().add_argument
     where("--upstream", metavar="URL", help="send every API to this one server")
     where("--mock", action="store_true", help="send every API to the built-in mock provider")
-    add("--profile", metavar="NAME", help="the profile that sessions get unless they name another")
+    add("--profile", metavar="NAME", help="the default profile")
     add("--unlimited", action=argparse.BooleanOptionalAction, help="lift the limits by default")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="change any one setting")
 

@@ -13,7 +13,7 @@ COMMANDS = {
     "serve": "Run the proxy.",
     "run": "Run an agent under guard, then print what it spent.",
     "demo": "Watch a small agent meet each guard, offline and with no key.",
-    "replay": "Show where the guards would have warned and stopped recorded runs.",
+    "replay": "Try the guards on logs of past runs.",
     "sessions": "List, show, stop and resume sessions, or lift their limits.",
     "config": "Write, check, show and change the settings.",
     "notify": "Send a sample notice to Slack and the webhook.",

@@ -29,7 +29,7 @@ OWN_SOCKET = [("listen.host", "127.0.0.1"), ("listen.port", 0)]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] -- CMD [ARG ...]"
-    parser.epilog = "Exits 3 if the agent was stopped, else with the agent's own code."
+    parser.epilog = "The exit code is the agent's own, or 3 after a stop."
     parser.add_argument("--tokens", metavar="N", help="stop the agent after this many tokens")
     parser.add_argument("--cost", metavar="USD", help="stop the agent after this many dollars")
     parser.add_argument("--steps", metavar="N", help="allow this many model calls for a prompt")

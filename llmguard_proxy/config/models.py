@@ -72,7 +72,9 @@ class Listen(Section):
 
 
 class Upstream(Section):
-    base_url: HttpUrl = _setting(..., "What you would have given the provider's SDK.", shown=False)
+    base_url: HttpUrl = _setting(
+        ..., "The base URL that your SDK used before the proxy.", shown=False
+    )
     request_usage: bool = _setting(True, "Ask for usage in streams where the client did not.")
     ca_file: File | None = _setting(None, "Certificates to trust, in PEM.")
     api_key: Secret | None = _setting(None, "The provider's key. Only together with clients.")
@@ -80,11 +82,13 @@ class Upstream(Section):
 
 class Limits(Section):
     session_tokens: Count | None = _setting(20_000_000, "Input plus output tokens of a session.")
-    cached_weight: Weight = _setting(0.1, "What a token read from the prompt cache counts for.")
+    cached_weight: Weight = _setting(0.1, "The weight of a cached input token in the budget.")
     session_cost_usd: Positive | None = _setting(None, "Dollars that a session may spend.")
     session_calls: Count | None = _setting(None, "Model calls of a session.")
     run_steps: Count | None = _setting(1000, "Model calls for one request from the user.")
-    nudge_at: Shares = _setting((0.7, 0.9), "Shares of a limit at which the model is told.")
+    nudge_at: Shares = _setting(
+        (0.7, 0.9), "How full a limit is when the model is asked to wrap up."
+    )
 
 
 class Loops(Section):
@@ -190,13 +194,13 @@ class Webhook(Section):
 
 
 class Notify(Section):
-    at: Shares = _setting((0.9,), "Shares of a budget at which people are told.")
+    at: Shares = _setting((0.9,), "How full a budget is when a notice goes out.")
     slack: Slack = _setting(Slack(), "By webhook or by bot.")
     webhook: Webhook = _setting(Webhook(), "For any other service.")
 
 
 class Admin(Section):
-    token: Secret | None = _setting(None, "null: made once and kept in the state folder.")
+    token: Secret | None = _setting(None, "null generates one, in the file admin-token.")
 
 
 class Policy(Section):
@@ -255,7 +259,7 @@ class Settings(Policy):
     unlimited: Unlimited = _setting(Unlimited(), "The switch that lifts a session's guards.")
     profile: Text | None = _setting(None, "The profile of sessions that name no other.")
     profiles: dict[str, dict[str, Any]] = _setting(
-        _PROFILES, "Named overrides of on_limit, limits, loops, retry and timeouts."
+        _PROFILES, "Sets of guard settings that a session can pick by name."
     )
     sessions: Sessions = _setting(Sessions(), "How sessions are named, and how long they last.")
     daily: Daily = _setting(Daily(), "Caps on all sessions together, in every mode.")

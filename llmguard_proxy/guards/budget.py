@@ -1,4 +1,4 @@
-"""Budgets: a call is stopped once spent ≥ limit, and waits while spent + held ≥ limit."""
+"""Budgets. Only real spending stops a call; holds that would fill a budget make it wait."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,7 @@
 """What the store keeps, and under which keys. This file is the stored format.
 
 Records are JSON. A new field needs a default; any other change needs a new FORMAT and a migration.
-They hold hashes, counts, model and tool names and the proxy's own notes, never content.
+No text of a conversation is in them, apart from tools' names and our own notes.
 """
 
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""The third request of a looping run, as each real client sent it."""
+"""Requests captured from real clients, two steps into a loop."""
 
 import json
 
