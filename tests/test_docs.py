@@ -1,7 +1,6 @@
 """The manual's links lead somewhere, and its first examples run."""
 
 import asyncio
-import os
 import re
 import shlex
 import sys
@@ -47,8 +46,7 @@ async def test_getting_started_runs_as_written(tmp_path):
     process, url = await start_process(["--mock"], tmp_path / "serve.log")
 
     async def run(*arguments):
-        env = os.environ | {"OPENAI_BASE_URL": f"{url}/v1"}
-        child = await asyncio.create_subprocess_exec(sys.executable, *arguments, env=env, stdout=-1)
+        child = await asyncio.create_subprocess_exec(sys.executable, *arguments, stdout=-1)
         output, _ = await child.communicate()
         assert child.returncode == 0, arguments
         return output.decode()
@@ -56,7 +54,9 @@ async def test_getting_started_runs_as_written(tmp_path):
     try:
         for language, code in blocks:
             if language == "python":
-                assert (await run("-c", code)).startswith("[llmguard] Stopped:")
+                assert (await run("-c", code.replace("http://127.0.0.1:8787", url))).startswith(
+                    "[llmguard] Stopped:"
+                )
             else:
                 for line in code.splitlines():
                     assert await run("-m", "llmguard_proxy", *shlex.split(line)[1:])

@@ -18,6 +18,8 @@ from llmguard_proxy.config.reload import watch
 from llmguard_proxy.events import Announced
 from llmguard_proxy.reporting.logs import Log
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
 OPEN_TO_ALL = (
     "The proxy listens beyond loopback with no `clients` set: "
     "whoever can reach it can call through it, and can switch its limits off."
@@ -36,7 +38,7 @@ async def serve(args: argparse.Namespace) -> None:
             overrides += flags.upstream_overrides(mock.url)
 
         def read_settings() -> Settings:
-            return load(find_file(args.config), overrides)
+            return load(file or find_file(None), overrides)  # `config set` may make the first file
 
         settings = read_settings()
         stopping = _on_signal()
@@ -63,10 +65,11 @@ def _on_signal() -> asyncio.Event:
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def stop(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
+        for each in STOP_SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
         loop.call_soon_threadsafe(stopping.set)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, stop)
     return stopping
 

@@ -68,10 +68,28 @@ def judge_day(spent: Amount, caps: Caps, client: str) -> Verdict | None:
         if used >= limit:
             whose = "This client has reached its" if client else "All sessions have reached their"
             finding = f"{whose} daily limit: {_reading(reason, used, limit)} used today (UTC)."
-            section = f"clients.{client}.daily" if client else "daily"
-            key = "tokens" if reason == "token_budget" else "cost_usd"
-            return Verdict("daily_budget", True, finding, setting=f"{section}.{key}")
+            return Verdict("daily_budget", True, finding, setting=_daily_setting(reason, client))
     return None
+
+
+def daily_shares_passed(
+    spent: Amount, caps: Caps, client: str, shares: Sequence[float]
+) -> list[Share]:
+    whose = "This client has" if client else "All sessions together have"
+    passed = []
+    for reason, used, limit in _gauges(spent, caps):
+        for share in sorted(share for share in shares if used / limit >= share):
+            finding = f"{whose} used {_reading(reason, used, limit)} today (UTC)."
+            verdict = Verdict(
+                "daily_budget", False, finding, setting=_daily_setting(reason, client)
+            )
+            passed.append(Share(f"{reason}:{share}:{limit}", share, verdict))
+    return passed
+
+
+def _daily_setting(reason: Reason, client: str) -> str:
+    section = f"clients.{client}.daily" if client else "daily"
+    return f"{section}.{'tokens' if reason == 'token_budget' else 'cost_usd'}"
 
 
 def judge_unpriced(model: str, reason: Reason) -> Verdict:
@@ -98,7 +116,9 @@ def shares_passed(spent: Amount, caps: Caps, shares: Sequence[float]) -> list[Sh
 
 def _nearing(reason: Reason, used: int, limit: int) -> Verdict:
     finding = f"This session has used {used / limit:.0%} of its budget: "
-    return Verdict(reason, False, f"{finding}{_reading(reason, used, limit)}.", WRAP_UP)
+    return Verdict(
+        reason, False, f"{finding}{_reading(reason, used, limit)}.", WRAP_UP, SETTINGS[reason]
+    )
 
 
 def _gauges(spent: Amount, caps: Caps) -> Iterator[tuple[Reason, int, int]]:

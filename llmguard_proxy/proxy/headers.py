@@ -46,9 +46,10 @@ def add_own(headers: CIMultiDict[str], ticket: Ticket) -> None:
     headers["X-Agent-Guard"] = decision.guard
     if decision.verdict:
         headers["X-Agent-Guard-Reason"] = decision.verdict.reason
-    headers["X-Agent-Tokens-Used"] = str(session.tokens)
-    if limit is not None:
-        headers["X-Agent-Tokens-Remaining"] = str(max(0, limit - session.tokens))
+    if ticket.placed:  # else the store is down, and the figures are not known
+        headers["X-Agent-Tokens-Used"] = str(session.tokens)
+        if limit is not None:
+            headers["X-Agent-Tokens-Remaining"] = str(max(0, limit - session.tokens))
     headers["X-Agent-Retries"] = str(ticket.retries)
 
 

@@ -25,6 +25,7 @@ KNOWN: list[tuple[str, re.Pattern[str], str, Kind]] = [
             ("POST", r"/responses/input_tokens$", "responses", "count"),
             ("POST", r"/messages/count_tokens$", "messages", "count"),
             ("POST", r":countTokens$", "gemini", "count"),
+            ("POST", r"/moderations$", "chat", "free"),
             ("GET", r"/responses/(?P<id>[^/]+)$", "responses", "poll"),
             ("POST", r"/responses/(?P<id>[^/]+)/cancel$", "responses", "poll"),
         ]

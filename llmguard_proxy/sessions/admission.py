@@ -19,6 +19,7 @@ from llmguard_proxy.sessions.decision import (
     is_enforced,
     is_work,
     standing_verdicts,
+    stop,
 )
 from llmguard_proxy.sessions.following import follow
 from llmguard_proxy.sessions.holds import expected_output
@@ -32,7 +33,6 @@ from llmguard_proxy.sessions.records import (
     thread_key,
 )
 from llmguard_proxy.sessions.ticket import Position, Ticket
-from llmguard_proxy.sessions.wording import stop_text
 
 
 async def admit_step(books: Books, ticket: Ticket) -> None:
@@ -58,12 +58,17 @@ async def admit_step(books: Books, ticket: Ticket) -> None:
 
 async def admit_other(books: Books, ticket: Ticket) -> None:
     """An unguarded path meets only the stops that nothing gets around."""
-    facts = await _gather(books, ticket, time.time())
-    for verdict in standing_verdicts(facts):
-        if verdict.reason in IN_EVERY_MODE:
-            text = stop_text(verdict, facts.session.id, subagent=facts.subagent)
-            ticket.decision = Decision(action="reject", guard="stopped", verdict=verdict, text=text)
-            return
+    now = time.time()
+    facts = await _gather(books, ticket, now)
+    verdict = next((v for v in standing_verdicts(facts) if v.reason in IN_EVERY_MODE), None)
+    if verdict is None:
+        return
+    decision = ticket.decision = stop(verdict, facts, None, now)
+    if verdict.reason == "daily_budget":
+        notices = telling.of_limit(facts, decision, now)
+        notices = await telling.once_a_day(ticket.draft, notices, ticket.caller.client, now)
+        if notices and await ticket.draft.commit():  # else another process is telling them
+            books.report(notices[0])
 
 
 async def _try(books: Books, ticket: Ticket, *, in_line: bool) -> str | None:
@@ -150,9 +155,23 @@ async def _judge(books: Books, ticket: Ticket, facts: Facts, now: float) -> list
         ticket.decision, notices = Decision(action="finish", text=text), []
     else:
         ticket.decision = decide(facts, conversation, now)
-        notices = telling.of_limit(facts, ticket.decision, now)
+        notices = await _notices(books, ticket, facts, now)
     if followed and conversation:
         await _place_notes(ticket, facts, followed.id, conversation)
+    return notices
+
+
+async def _notices(books: Books, ticket: Ticket, facts: Facts, now: float) -> list[Noticed]:
+    notices, draft, caller = (
+        telling.of_limit(facts, ticket.decision, now),
+        ticket.draft,
+        ticket.caller,
+    )
+    stopped_at_once = notices and not facts.session.calls and notices[0].reason not in OF_A_RUN
+    if stopped_at_once and not (caller.session or caller.parent):
+        notices = await telling.once_a_day(draft, notices, caller.client, now)
+    if facts.today and ticket.decision.action == "forward":
+        notices += await telling.of_daily_shares(draft, facts, books.settings().notify, now)
     return notices
 
 
@@ -212,15 +231,16 @@ def _estimate(books: Books, ticket: Ticket, facts: Facts, now: float) -> Amount:
 def _mark_stop(ticket: Ticket, facts: Facts, now: float) -> None:
     session, decision, conversation = facts.session, ticket.decision, ticket.ask.conversation
     thread = ticket.position.thread if ticket.position else ""
-    reached, stop = decision.reached, session.stop
+    reached, earlier = decision.reached, session.stop
     if reached and is_enforced(reached, facts.rules):
-        is_news = stop is None or stop.reason != reached.reason or reached.reason in OF_A_RUN
+        is_news = earlier is None or earlier.reason != reached.reason or reached.reason in OF_A_RUN
         if is_news and not (facts.subagent and reached.reason in OF_A_RUN):
             session.stop = Stop(reached.reason, reached.finding, now, thread, reached.setting)
-    elif stop and decision.action == "forward":
+    elif earlier and decision.action == "forward":
         # A run's stop ends when the main agent works again; a title request does not end it.
         working = conversation is not None and is_work(conversation)
-        if stop.reason not in OF_A_RUN or stop.thread == thread or (working and not facts.subagent):
+        goes_on = earlier.thread == thread or (working and not facts.subagent)
+        if goes_on or earlier.reason not in OF_A_RUN:
             session.stop = None
 
 

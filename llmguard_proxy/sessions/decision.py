@@ -54,7 +54,7 @@ def decide(facts: Facts, conversation: Conversation | None, now: float) -> Decis
         found += run_verdicts(facts.thread, facts.rules)
     for verdict in found:
         if verdict.stop and is_enforced(verdict, facts.rules):
-            return _stop(verdict, facts, conversation, now)
+            return stop(verdict, facts, conversation, now)
     if conversation is None or conversation.compaction:  # a note would end up in the summary
         return _forward([verdict for verdict in found if verdict.stop], facts.rules, noted=False)
     facts.session.works = facts.session.works or is_work(conversation)
@@ -114,9 +114,7 @@ def _mode(verdict: Verdict, rules: Rules) -> OnLimit:
     return own or rules.policy.on_limit
 
 
-def _stop(
-    verdict: Verdict, facts: Facts, conversation: Conversation | None, now: float
-) -> Decision:
+def stop(verdict: Verdict, facts: Facts, conversation: Conversation | None, now: float) -> Decision:
     mode, finish = _mode(verdict, facts.rules), False
     if facts.thread and conversation:
         run = facts.thread.run

@@ -79,6 +79,7 @@ class Ledger:
         """Write what is still owed. Raises StoreError while the store is down."""
         was_down, owed = self.books.store.fault is not None, self._settlements.size
         await self.books.store.probe()
+        await self._settlements.place_strays()
         for session_id in list(self._settlements.owed):
             await self._settlements.pay(session_id, self.books.draft())
             await asyncio.sleep(0)
@@ -137,6 +138,7 @@ class Ledger:
             place.session = place.reply.session  # the job is charged where it began
         elif named:
             await recognise.join_parent(draft, place, caller, time.time())
+        ticket.placed = True
 
     async def _settle(self, ticket: Ticket) -> None:
         ticket.ask.conversation = None
@@ -151,6 +153,8 @@ class Ledger:
             self._pricing.add(ticket.pricing)
             ticket.pricing.add_done_callback(self._pricing.discard)
         try:
+            if not ticket.placed:
+                await self._settlements.place_strays()
             await self._settlements.pay(ticket.place.session, ticket.draft)
             self._recent.keep(ticket)
         except StoreError as error:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from llmguard_proxy.domain import State, Usage, Verdict
+from llmguard_proxy.events import Noticed
 from llmguard_proxy.sessions import telling
 from llmguard_proxy.sessions.books import spent_today
 from llmguard_proxy.sessions.decision import (
@@ -17,6 +18,7 @@ from llmguard_proxy.sessions.decision import (
     is_reached,
     run_verdicts,
     standing_verdicts,
+    stop,
 )
 from llmguard_proxy.sessions.draft import Draft
 from llmguard_proxy.sessions.holds import held_in
@@ -65,9 +67,11 @@ class Standing(Struct, kw_only=True):
         return None if self.session.unpriced_calls else self.session.cost
 
 
+# Within the class, `list` is a method.
 Page = tuple[list[Standing], int | None]
 Threads = list[Thread]
 Entries = list[Entry]
+Notices = list[Noticed]
 
 
 class Operator:
@@ -140,12 +144,19 @@ class Operator:
         return spent.tokens, spent.cost
 
     async def stop(self, id: str) -> Standing | None:
+        notices: Notices = []
+
         def change(session: Session) -> str:
             session.stop = Stop("operator", OPERATOR_STOP.finding, session.seen)
+            facts = Facts(session=session, rules=self._books.rules(session), today={})
+            decision = stop(OPERATOR_STOP, facts, None, session.seen)
+            notices[:] = telling.of_limit(facts, decision, session.seen)
             return "An operator stopped the session."
 
         standing = await self._change(id, change)
         self._ledger.cut(id)
+        for notice in notices:
+            self._books.report(notice)
         return standing
 
     async def resume(self, id: str, add_tokens: int = 0, add_cost: int = 0) -> Standing | None:
@@ -172,10 +183,10 @@ class Operator:
             draft, session = await self._load(id)
             if session is None:
                 return None
-            was_stopped, session.seen = session.stop is not None, time.time()
+            earlier, session.seen = session.stop, time.time()
             text = change(session)
             # The list should show at once whether a limit still stops it.
-            standing = await self._standing(draft, session, any_limit=was_stopped)
+            standing = await self._standing(draft, session, earlier)
             session.stop = standing.stop
             draft.add_entry(session, Entry(session.seen, session.tokens, session.cost, text=text))
             draft.swap_session(session, relist=True)
@@ -196,13 +207,15 @@ class Operator:
         sessions = (draft.get(session_key(id), Session) for id in ids)
         return [await self._standing(draft, each) for each in sessions if each and each.listed]
 
-    async def _standing(self, draft: Draft, session: Session, any_limit: bool = False) -> Standing:
+    async def _standing(
+        self, draft: Draft, session: Session, lifted: Stop | None = None
+    ) -> Standing:
         now, rules = time.time(), self._books.rules(session)
         verdict = None
-        if session.stop or any_limit:
+        if earlier := session.stop or lifted:
             facts = Facts(session=session, rules=rules, today={})
-            verdict = await self._what_stops(draft, facts, now)
-        held, earlier = held_in(session.leases, now), session.stop
+            verdict = await self._what_stops(draft, facts, earlier, now)
+        held = held_in(session.leases, now)
         at, thread = (earlier.at, earlier.thread) if earlier else (now, "")
         stop = (
             Stop(verdict.reason, verdict.finding, at, thread, verdict.setting) if verdict else None
@@ -221,15 +234,17 @@ class Operator:
             held_tokens=held.tokens,
         )
 
-    async def _what_stops(self, draft: Draft, facts: Facts, now: float) -> Verdict | None:
+    async def _what_stops(
+        self, draft: Draft, facts: Facts, earlier: Stop, now: float
+    ) -> Verdict | None:
         """Ask the guards again: the settings may have changed since the stop."""
-        session, stop = facts.session, facts.session.stop
+        session = facts.session
         facts.today = await spent_today(draft, facts.rules.daily, now)
-        if stop and stop.setting.startswith("prices."):
+        if earlier.setting.startswith("prices."):
             facts.priced = self._books.cost(Usage(), [session.model], "", now) is not None
         verdicts = [*standing_verdicts(facts)]
-        if stop and stop.reason in OF_A_RUN:
-            key = thread_key(session.id, stop.thread)
+        if session.stop and earlier.reason in OF_A_RUN:
+            key = thread_key(session.id, earlier.thread)
             await draft.load([key])
             thread = draft.get(key, Thread)
             verdicts += run_verdicts(thread, facts.rules) if thread else ()

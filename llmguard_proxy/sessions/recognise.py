@@ -3,6 +3,7 @@
 import secrets
 from functools import lru_cache
 
+import msgspec
 from msgspec import Struct
 
 from llmguard_proxy.domain import Conversation, Refusal, digest
@@ -79,6 +80,15 @@ async def join_parent(draft: Draft, place: Place, caller: Caller, now: float) ->
         place.subagent = True
         place.thread_name = "/".join(name for name in (own, caller.thread) if name)
     place.session = root
+
+
+async def place_late(draft: Draft, place: Place, caller: Caller, now: float) -> None:
+    """For a call that is already over, and so cannot be refused."""
+    try:
+        if caller.session or caller.parent:
+            await join_parent(draft, place, caller, now)
+    except (Refusal, msgspec.DecodeError):
+        place.session = new_session_id()
 
 
 async def _root(draft: Draft, name: str, place: Place, caller: Caller) -> str:

@@ -131,7 +131,7 @@ class Claim(Struct, array_like=True):
     session: str
     where: str  # its opening, hashed, and how many turns it had
     said: str  # by the user in the last of them, hashed
-    repeatable: bool  # an equal request is this one, sent again
+    continued: bool  # it took over an earlier claim, so its history is no set of examples
     answer: str = ""  # hashed
 
 
@@ -183,6 +183,11 @@ def daily_keys(now: float, client: str) -> tuple[str, str]:
     """The counters of that UTC day's tokens and cost."""
     day = int(now // 86_400)
     return f"d:{day}:tokens:{client}", f"d:{day}:cost:{client}"
+
+
+def daily_told_key(now: float, client: str) -> str:
+    """What people have been told that day which belongs to no one session."""
+    return f"d:{int(now // 86_400)}:told:{client}"
 
 
 def daily_leases_key(client: str) -> str:

@@ -1,6 +1,7 @@
 """Settling a call: its charge replaces its hold, exactly once, however late the store takes it."""
 
 import time
+from collections import deque
 from collections.abc import Iterable
 from itertools import chain, count
 
@@ -14,6 +15,7 @@ from llmguard_proxy.sessions.admission import entry_for, turn_key
 from llmguard_proxy.sessions.books import Books
 from llmguard_proxy.sessions.decision import Facts
 from llmguard_proxy.sessions.draft import Draft
+from llmguard_proxy.sessions.recognise import place_late
 from llmguard_proxy.sessions.records import (
     Reply,
     Session,
@@ -39,12 +41,12 @@ MAX_TOOLS_SHOWN = 20
 
 
 class Charge(Struct):
-    number: int
     ticket: Ticket
     at: float
     cost: int | None
     late_price: bool = False  # only the cost of a call that is already in the ledger
     is_repeat: bool = False  # a poll whose usage another has brought first
+    number: int = 0  # rises within a process
 
 
 class Settlements:
@@ -52,19 +54,36 @@ class Settlements:
         self._books = books
         self._numbers = count(1)
         self.owed: dict[str, list[Charge]] = {}  # by session, oldest first
+        self._strays: deque[Charge] = deque()
         self.size = 0
 
     def owe(self, ticket: Ticket, *, late_price: bool = False) -> None:
         """From here on the charge is safe from a cancelled call and from a failing store."""
-        charge = Charge(next(self._numbers), ticket, time.time(), ticket.cost, late_price)
+        charge = Charge(ticket, time.time(), ticket.cost, late_price)
         if self.size >= MAX_OWED:
             self._release(charge)
-            self._books.report(
-                Announced("The store is still down: a call's spend is lost.", "error")
-            )
+            lost = "The store is still down: a call's spend is lost."
+            self._books.report(Announced(lost, "error"))
             return
-        self.owed.setdefault(ticket.place.session, []).append(charge)
         self.size += 1
+        if ticket.placed:
+            self._enter(charge)
+        else:
+            self._strays.append(charge)
+
+    async def place_strays(self) -> None:
+        """A call that came during an outage may belong to a parent, or name another's session."""
+        async with self._books.holds.lock("strays"):
+            while self._strays:
+                ticket = self._strays[0].ticket
+                if not ticket.placed:
+                    await place_late(self._books.draft(), ticket.place, ticket.caller, time.time())
+                    ticket.placed = True
+                self._enter(self._strays.popleft())
+
+    def _enter(self, charge: Charge) -> None:
+        charge.number = next(self._numbers)
+        self.owed.setdefault(charge.ticket.place.session, []).append(charge)
 
     async def pay(self, session_id: str, draft: Draft) -> None:
         """Write what the session owes. `draft` may still hold its records, which saves a read."""

@@ -5,9 +5,12 @@ from llmguard_proxy.domain import Verdict
 from llmguard_proxy.events import Noticed
 from llmguard_proxy.guards import budget
 from llmguard_proxy.sessions.decision import LENIENT, OF_A_RUN, Decision, Facts, first_time
+from llmguard_proxy.sessions.draft import Draft
+from llmguard_proxy.sessions.records import daily_told_key
 from llmguard_proxy.sessions.wording import way_on
 
 APART_SECONDS = 60
+MAX_DAILY_MARKS = 200
 
 
 def of_limit(facts: Facts, decision: Decision, now: float) -> list[Noticed]:
@@ -32,15 +35,42 @@ def of_shares(facts: Facts, notify: Notify, now: float) -> list[Noticed]:
     caps, notices = facts.rules.caps, []
     passed = budget.shares_passed(facts.spent, caps, notify.at)
     for share in first_time(passed, facts.session.told) if passed else ():
-        reason = share.verdict.reason
-        verdict = Verdict(reason, False, share.verdict.finding, setting=budget.SETTINGS[reason])
-        notice = _notice(facts, verdict, now)
-        notice.share, notice.way_on = (
-            share.share,
-            way_on(verdict, facts.session.id, "To give it more"),
-        )
-        notices += _paced(notice, facts, now)
+        notices += _paced(_of_share(facts, share.share, share.verdict, now), facts, now)
     return notices
+
+
+async def once_a_day(
+    draft: Draft, notices: list[Noticed], client: str, now: float
+) -> list[Noticed]:
+    """For refusals that no lasting session could remember: each unnamed try is a new one."""
+    told = await _told_today(draft, client, now)
+    marks = {f"{notice.kind}:{notice.way_on}": notice for notice in notices}
+    new = {mark: notice for mark, notice in marks.items() if mark not in told}
+    if new:
+        draft.swap(daily_told_key(now, client), [*told, *new][-MAX_DAILY_MARKS:])
+    return list(new.values())
+
+
+async def of_daily_shares(draft: Draft, facts: Facts, notify: Notify, now: float) -> list[Noticed]:
+    notices = []
+    for client, caps in facts.rules.daily.items():
+        if passed := budget.daily_shares_passed(facts.today[client], caps, client, notify.at):
+            told = await _told_today(draft, client, now)
+            for share in first_time(passed, told):
+                draft.swap(daily_told_key(now, client), told)
+                notices.append(_of_share(facts, share.share, share.verdict, now))
+    return notices
+
+
+async def _told_today(draft: Draft, client: str, now: float) -> list[str]:
+    await draft.load([key := daily_told_key(now, client)])
+    return draft.get(key, list[str]) or []
+
+
+def _of_share(facts: Facts, share: float, verdict: Verdict, now: float) -> Noticed:
+    notice = _notice(facts, verdict, now)
+    notice.share, notice.way_on = share, way_on(verdict, facts.session.id, "To give it more")
+    return notice
 
 
 def rearm(told: list[str]) -> None:

@@ -57,6 +57,7 @@ class Ticket(Struct, kw_only=True):
     rules: Rules
 
     # Set by admitting it.
+    placed: bool = False  # its session's parent and owner have been looked up
     decision: Decision = field(default_factory=Decision)
     position: Position | None = None
     notes: dict[int, str] = {}  # to put in the request, by turn

@@ -141,3 +141,16 @@ async def test_a_background_job_is_counted_once_however_often_it_is_polled(start
     assert 0 < estimate < 100
     assert (session["tokens"]["total"], session["cost_usd"], session["calls"]) == (703, 0.00178, 1)
     assert sum(event.usage.total for event in proxy.events if event.usage) == 703
+
+
+async def test_a_resume_does_not_make_an_unknown_price_known(start):
+    proxy = await start(limits={"session_cost_usd": 5})
+    await proxy.post(chat(model="home-made"), session="s")
+
+    assert (await proxy.admin("POST", "/sessions/s/resume", {})).json["state"] == "stopped"
+
+
+async def test_a_free_path_needs_no_price(start):
+    proxy = await start(daily={"cost_usd": 5})
+
+    assert (await proxy.post({"model": "home-made"}, "/v1/moderations")).status == 200

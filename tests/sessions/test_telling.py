@@ -60,3 +60,35 @@ async def test_observe_says_what_would_have_happened(start):
 
     assert [(n.kind, n.mode) for n in told(proxy)] == [("over_limit", "observe")]
     assert (await proxy.session("s"))["state"] == "active"
+
+
+async def test_a_daily_cap_is_told_once_however_many_unnamed_tries_meet_it(start):
+    proxy = await start(daily={"tokens": 32})
+
+    for _ in range(8):
+        await proxy.post(chat())
+    await proxy.post({"input": "a"}, "/v1/embeddings")
+
+    assert [(n.kind, n.reason) for n in told(proxy)] == [
+        ("share_reached", "daily_budget"),
+        ("stopped", "daily_budget"),
+    ]
+
+
+async def test_a_job_that_only_embeds_does_not_stop_in_silence(start):
+    proxy = await start(daily={"tokens": 15})
+
+    statuses = [(await proxy.post({"input": "a"}, "/v1/embeddings")).status for _ in range(3)]
+
+    assert (statuses, [n.kind for n in told(proxy)]) == ([200, 402, 402], ["stopped"])
+
+
+async def test_an_operators_stop_is_told_once_whether_or_not_the_agent_calls_again(start):
+    proxy = await start()
+    await proxy.post(chat(), session="s")
+
+    await proxy.admin("POST", "/sessions/s/stop")
+    assert [n.reason for n in told(proxy)] == ["operator"]
+
+    await proxy.post(chat(), session="s")
+    assert len(told(proxy)) == 1

@@ -189,8 +189,7 @@ async def test_requests_that_share_their_examples_are_sessions_of_their_own(star
 @pytest.mark.parametrize("kept", [1, 0])
 async def test_an_unnamed_agent_that_drops_old_steps_stays_one_session(start, provider, kept):
     proxy, bodies, sessions = await start(), growing(repeats(8)), []
-    answers = [message for message in bodies[-1]["messages"] if message["role"] == "assistant"]
-    provider.script = [completion() | {"choices": [{"message": answer}]} for answer in answers]
+    provider.script = answers_of(bodies[-1])
 
     for body in bodies:
         body["messages"] = body["messages"][:kept] + body["messages"][kept:][-6:]
@@ -213,3 +212,36 @@ async def test_a_title_request_does_not_use_up_the_nudge(start):
     await guards(proxy, growing(work(1)))
 
     assert await guards(proxy, [chat(prompt="Write a title."), chat(*work(2))]) == ["ok", "warned"]
+
+
+def answers_of(body):
+    answers = [message for message in body["messages"] if message["role"] == "assistant"]
+    return [completion() | {"choices": [{"message": answer}]} for answer in answers]
+
+
+async def sessions_of(proxy, bodies):
+    return {(await proxy.post(body)).headers["X-Agent-Session"] for body in bodies}
+
+
+@pytest.mark.parametrize("side_first", [False, True])
+async def test_a_question_on_the_side_stays_in_an_unnamed_session(start, side_first):
+    bodies = [chat()]
+    for steps in range(1, 4):
+        pair = [chat(*work(steps)), chat(*work(steps), user("What are you doing?"))]
+        bodies += pair[::-1] if side_first else pair
+
+    assert len(await sessions_of(await start(), bodies)) == 1
+
+
+async def test_another_message_in_place_of_a_refused_one_meets_the_same_budget(start):
+    proxy = await start(limits={"session_tokens": 15})
+    bodies = [chat(), *(chat(assistant("done"), user(text)) for text in ("more", "other"))]
+
+    assert await guards(proxy, bodies, None) == ["ok", "stopped", "stopped"]
+
+
+async def test_an_unnamed_session_is_known_after_steps_that_we_missed(start, provider):
+    bodies = growing(work(6))
+    provider.script = answers_of(bodies[-1])
+
+    assert len(await sessions_of(await start(), [*bodies[:2], bodies[6]])) == 1
