@@ -59,3 +59,18 @@ async def test_config_set_reaches_a_proxy_that_started_with_no_file(provider, ht
     finally:
         process.kill()
         process.wait()
+
+
+async def test_a_file_that_appears_later_does_not_replace_the_one_in_use(provider, tmp_path):
+    assert main(["config", "set", "limits.run_steps", "5"]) == 0
+    log = tmp_path / "serve.log"
+    process, _ = await start_process(["--upstream", provider.url], log)
+    try:
+        assert main(["config", "set", "limits.session_calls", "7"]) == 0
+        (tmp_path / "config.yaml").write_text("on_limit: observe")
+        process.send_signal(signal.SIGHUP)
+        await eventually(lambda: "Applied new settings" in log.read_text())
+        assert "Applied new settings: limits.session_calls." in log.read_text()
+    finally:
+        process.kill()
+        process.wait()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -80,3 +81,17 @@ async def test_no_key_or_content_reaches_a_log_a_metric_or_the_store(serve, prov
     assert b"read" in stored
     assert "PLANTED" not in metrics + proxy.log.read_text() + stored.decode("latin-1")
     assert all(json.loads(line) for line in proxy.log.read_text().splitlines() if line[:1] == "{")
+
+
+async def test_a_second_signal_of_either_kind_ends_the_drain(serve, provider):
+    provider.default = lambda _: asyncio.sleep(60)
+    proxy = await serve(listen={"drain_seconds": 60})
+    call = asyncio.create_task(proxy.post(chat()))
+    await eventually(lambda: provider.received)
+
+    proxy.process.terminate()
+    await eventually(lambda: "in flight" in proxy.log.read_text())
+    proxy.process.send_signal(signal.SIGINT)
+
+    assert await eventually(proxy.process.poll) == -signal.SIGINT
+    await asyncio.gather(call, return_exceptions=True)

@@ -9,7 +9,7 @@ import pytest
 
 from llmguard_proxy.store.interface import FORMAT
 from tests.support.calls import begin, shows
-from tests.support.chats import chat, repeats
+from tests.support.chats import assistant, chat, repeats, user
 
 RELEASED = Path(__file__).parent / "released"
 SETTINGS = {
@@ -18,12 +18,15 @@ SETTINGS = {
 }
 
 
-async def test_todays_format_has_a_store_on_file(start, tmp_path):
+async def test_todays_format_has_a_store_on_file(start, provider, tmp_path):
     """Writes the missing one, for the next commit. A released one is never made again."""
     file = RELEASED / f"format-{FORMAT}.sqlite"
     if file.exists():
         return
     proxy = await start(**SETTINGS)
+    provider.script = [{"id": "resp_1", "output": [], "usage": {"input_tokens": 9}}]
+    await proxy.post({"model": "gpt-4o", "input": "kept"}, "/v1/responses", session="kept")
+    await proxy.post(chat(prompt="unnamed"))
     for times in range(7):
         await begin(proxy, chat(*repeats(times)), "looping")
     await begin(proxy, session="stopped")
@@ -40,9 +43,15 @@ async def test_spend_stops_notes_and_evidence_carry_over(start, provider, tmp_pa
 
     await shows(proxy, "looping", calls=7, tokens_used=105, cost_usd=0.14)
     listed = (await proxy.admin("GET", "/sessions")).json["sessions"]
-    assert [session["id"] for session in listed] == ["stopped", "looping"]
+    stopped, looping, unnamed, kept = (session["id"] for session in listed)
+    assert (stopped, looping, kept) == ("stopped", "looping", "kept")
     assert (await begin(proxy, session="stopped")).reason == "operator"
 
     assert (await begin(proxy, chat(*repeats(7)), "looping")).guard == "warned"
     assert provider.received[0].body.count(b"[llmguard]") == 3  # two of them were stored
     assert (await begin(proxy, chat(*repeats(8)), "looping")).guard == "stopped"
+
+    going_on = await proxy.post(chat(assistant("done"), user("more"), prompt="unnamed"))
+    chained = {"model": "gpt-4o", "input": "more", "previous_response_id": "resp_1"}
+    assert going_on.headers["X-Agent-Session"] == unnamed
+    assert (await proxy.post(chained, "/v1/responses")).headers["X-Agent-Session"] == kept
