@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import get_args, get_type_hints
 
 from prometheus_client import (
-    CONTENT_TYPE_PLAIN_0_0_4,
     CollectorRegistry,
     Gauge,
     ProcessCollector,
@@ -17,6 +16,9 @@ from llmguard_proxy.guards.loops import DETECTORS
 from llmguard_proxy.reporting.delivery import SINKS, Undelivered
 from llmguard_proxy.reporting.series import Counts, Labels, Timings
 from llmguard_proxy.reporting.text import plain
+
+# The text format that every Prometheus reads; the library has a name for it only in new versions.
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 MAX_MODELS = 50
 MAX_UPSTREAMS = 20
@@ -62,7 +64,7 @@ class Metrics:
         if sessions is not None:
             for state in get_args(State):
                 self._sessions.labels(state).set(sessions.get(state, 0))
-        return generate_latest(self._registry), CONTENT_TYPE_PLAIN_0_0_4
+        return generate_latest(self._registry), CONTENT_TYPE
 
     def _count_call(self, call: CallEnded) -> None:
         upstream = self._upstreams.get(call.upstream) or self._admit_upstream(call.upstream)
