@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import orjson
-
 from llmguard_proxy.domain import OPENING_CHARS, Answer, Turn, digest
 
 
@@ -15,8 +13,7 @@ def anchor(turn: Turn) -> str:
 def answer_mark(answer: Answer | Turn) -> str:
     """The same for an answer as the provider sent it and as the client sends it back."""
     if answer.calls:
-        calls = answer.calls
-        return digest(*[f"{c.id or c.seal} {c.name} {_respelled(c.arguments)}" for c in calls])
+        return digest(*[f"{c.id or c.seal} {c.name} {c.arguments}" for c in answer.calls])
     return digest(answer.text[:OPENING_CHARS].strip()[: OPENING_CHARS // 2])
 
 
@@ -26,10 +23,3 @@ def histories(turns: Sequence[Turn], scope: str) -> Iterator[str]:
     for turn in turns:
         history = digest(history, anchor(turn), turn.said, *[r.text for r in turn.results])
         yield history
-
-
-def _respelled(arguments: str) -> str:
-    try:
-        return orjson.dumps(orjson.loads(arguments), option=orjson.OPT_SORT_KEYS).decode()
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return arguments
