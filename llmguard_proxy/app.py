@@ -15,6 +15,7 @@ from llmguard_proxy.config.models import Settings
 from llmguard_proxy.domain import UserError
 from llmguard_proxy.events import Announced, Event, Faulted, Report
 from llmguard_proxy.proxy import upstream
+from llmguard_proxy.proxy.connections import Connections
 from llmguard_proxy.proxy.path import Proxy
 from llmguard_proxy.reporting.metrics import Metrics
 from llmguard_proxy.reporting.notices import Notices
@@ -33,11 +34,11 @@ class App:
     def __init__(self, settings: Settings, store: Store, sinks: Sequence[Report]) -> None:
         self.url = ""
         self.apply(settings)
-        self.client = upstream.open_client()
+        self._connections = Connections()
         books = Books(store, lambda: self.settings, self.report)
         self.ledger = Ledger(books)
         self.operator = Operator(self.ledger, store)
-        self.proxy = Proxy(self.ledger, self.client, books.settings, self.report)
+        self.proxy = Proxy(self.ledger, self._connections, books.settings, self.report)
         self.metrics = Metrics(lambda: len(self.proxy.calls))
         self.notices = Notices(lambda: self.settings.notify, store, self.report)
         self._sinks: Sequence[Report] = (self.metrics, self.notices, *sinks)
@@ -87,7 +88,7 @@ class App:
         except StoreError:
             self.report(Announced("The store is still down: the outage's spend is lost.", "error"))
         await self.notices.close(FLUSH_SECONDS)
-        await self.client.close()
+        await self._connections.close()
 
     async def _ready(self, request: web.Request) -> web.Response:
         if self.proxy.draining:

@@ -2,7 +2,6 @@
 
 import time
 
-import aiohttp
 from aiohttp import web
 from msgspec import Struct, field
 
@@ -10,6 +9,7 @@ from llmguard_proxy.config.models import Settings
 from llmguard_proxy.events import CallEnded, Report
 from llmguard_proxy.proxy.intake import Allowance
 from llmguard_proxy.proxy.routes import Route
+from llmguard_proxy.proxy.upstream import Exchange
 from llmguard_proxy.sessions.ticket import Ticket
 
 
@@ -27,13 +27,12 @@ class Call(Struct):
     streamed: bool = False  # as the request asks
     decoded: bytes = b""  # a compressed body's text, kept while it may be retried
     asked_for_usage: bool = False  # where the client did not
-    upstream_response: aiohttp.ClientResponse | None = None
+    exchange: Exchange | None = None  # the latest attempt at the provider
     response: web.StreamResponse | None = None  # once its headers have gone to the client
 
     def hang_up_on_provider(self) -> None:
-        """A connection whose answer was read to its end has gone back to the pool by itself."""
-        if self.upstream_response:
-            self.upstream_response.close()
+        if self.exchange:
+            self.exchange.close()
 
     def ended(self) -> None:
         self.hang_up_on_provider()

@@ -4,7 +4,6 @@ import asyncio
 import random
 import time
 
-import aiohttp
 from msgspec import Struct
 
 from llmguard_proxy.dialects import wire
@@ -13,34 +12,35 @@ from llmguard_proxy.domain import Refusal
 from llmguard_proxy.events import Retried
 from llmguard_proxy.proxy import upstream
 from llmguard_proxy.proxy.call import Call
+from llmguard_proxy.proxy.connections import Connections
 from llmguard_proxy.proxy.retry import MAY_BE_BILLED, Failure, Rejected, delay_before_retry
-from llmguard_proxy.proxy.upstream import NoAnswer, Outgoing
+from llmguard_proxy.proxy.upstream import Exchange, NoAnswer, Outgoing
 from llmguard_proxy.sessions.ticket import Ticket
 
 
 class Incoming(Struct):
     """A provider's answer, of which the client has seen nothing yet."""
 
-    response: aiohttp.ClientResponse
+    exchange: Exchange
     start: bytes  # the whole body, unless it is a stream or a download
     whole: bool
 
 
 async def forward(
-    call: Call, ticket: Ticket, client: aiohttp.ClientSession, outgoing: Outgoing
+    call: Call, ticket: Ticket, connections: Connections, outgoing: Outgoing
 ) -> Incoming:
     last: Incoming | None = None
     billed, may_recover = 0, True
     while True:
         failure: Failure
         try:
-            last = await _attempt(call, ticket, client, outgoing)
+            last = await _attempt(call, ticket, connections, outgoing)
         except NoAnswer as error:
             failure, detail = error.cause, error.detail
         else:
-            if last.response.status < 400 or not last.whole:
+            if last.exchange.status < 400 or not last.whole:
                 return last
-            failure = Rejected(last.response.status, last.response.headers, last.start)
+            failure = Rejected(last.exchange.status, last.exchange.headers, last.start)
         ticket.billable = False
         if may_recover and isinstance(failure, Rejected) and _recover(call, outgoing, failure):
             may_recover = False
@@ -53,42 +53,42 @@ async def forward(
 
 
 async def _attempt(
-    call: Call, ticket: Ticket, client: aiohttp.ClientSession, outgoing: Outgoing
+    call: Call, ticket: Ticket, connections: Connections, outgoing: Outgoing
 ) -> Incoming:
     """A stream counts as begun at its first bytes, so one that dies before them is retried."""
     connect, idle = ticket.rules.policy.timeouts.connect, ticket.rules.idle_seconds
     ticket.sent = True
-    response = await upstream.send(client, outgoing, connect, idle, ticket.reached_provider)
-    call.upstream_response = response
-    ticket.billable = response.status < 300
-    first = await upstream.read_some(response)
+    exchange = await upstream.send(connections, outgoing, connect, idle, ticket.reached_provider)
+    call.exchange = exchange
+    ticket.billable = exchange.status < 300
+    first = await exchange.read_some()
     call.event.first_byte_seconds = time.perf_counter() - call.forwarded_at
-    if _is_one_document(call, response):
-        return await _read_whole(call, response, first)
+    if _is_one_document(call, exchange):
+        return await _read_whole(call, exchange, first)
     if call.streamed and not first:
         raise NoAnswer("connection", "its stream was empty")
-    return Incoming(response, first, whole=False)
+    return Incoming(exchange, first, whole=False)
 
 
-async def _read_whole(call: Call, response: aiohttp.ClientResponse, first: bytes) -> Incoming:
+async def _read_whole(call: Call, exchange: Exchange, first: bytes) -> Incoming:
     """One too large to hold goes on as a download."""
     pieces, size = [first], len(first)
     try:
-        while size <= call.allowance.max_body and not response.content.at_eof():
-            pieces.append(await upstream.read_some(response))
+        while size <= call.allowance.max_body and not exchange.content.at_eof():
+            pieces.append(await exchange.read_some())
             size += len(pieces[-1])
             call.allowance.take(len(pieces[-1]))
     except NoAnswer as error:
-        if error.cause == "connection" and response.status < 300:
+        if error.cause == "connection" and exchange.status < 300:
             raise NoAnswer("cut", "its answer broke off") from None
         raise
-    return Incoming(response, b"".join(pieces), response.content.at_eof())
+    return Incoming(exchange, b"".join(pieces), exchange.content.at_eof())
 
 
-def _is_one_document(call: Call, response: aiohttp.ClientResponse) -> bool:
-    if response.status >= 300:
+def _is_one_document(call: Call, exchange: Exchange) -> bool:
+    if exchange.status >= 300:
         return True
-    content_type = response.headers.get("Content-Type", "")
+    content_type = exchange.headers.get("Content-Type", "")
     if "event-stream" in content_type or call.route.kind == "free":
         return False
     if call.streamed:  # Gemini can stream a JSON array; anyone else has ignored the wish

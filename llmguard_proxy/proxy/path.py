@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 
-import aiohttp
 from aiohttp import web
 
 from llmguard_proxy.config.models import Settings
@@ -11,6 +10,7 @@ from llmguard_proxy.domain import Refusal
 from llmguard_proxy.events import CallEnded, Faulted, Report
 from llmguard_proxy.proxy import answers, intake
 from llmguard_proxy.proxy.call import Call
+from llmguard_proxy.proxy.connections import Connections
 from llmguard_proxy.proxy.forward import forward
 from llmguard_proxy.proxy.relay import Broken, complete, relay
 from llmguard_proxy.proxy.request import ask, caller_of, prepare, read
@@ -22,11 +22,12 @@ class Proxy:
     def __init__(
         self,
         ledger: Ledger,
-        client: aiohttp.ClientSession,
+        connections: Connections,
         settings: Callable[[], Settings],
         report: Report,
     ) -> None:
-        self._ledger, self._client, self._settings, self._report = ledger, client, settings, report
+        self._ledger, self._connections = ledger, connections
+        self._settings, self._report = settings, report
         self._memory = intake.Memory()
         self.calls: set[asyncio.Task[object] | None] = set()
         self.draining = False
@@ -42,7 +43,7 @@ class Proxy:
             outgoing = prepare(call, ticket, received, upstream)
             del received  # neither it nor `outgoing` should stay in memory for a long stream
             try:
-                incoming = await forward(call, ticket, self._client, outgoing)
+                incoming = await forward(call, ticket, self._connections, outgoing)
                 del outgoing
                 last_bytes = await relay(call, ticket, incoming)
             except BaseException:

@@ -14,7 +14,7 @@ from llmguard_proxy.dialects import wire
 from llmguard_proxy.dialects.interface import EventTooLarge, Meter, UnknownShape
 from llmguard_proxy.domain import Answer
 from llmguard_proxy.events import Faulted
-from llmguard_proxy.proxy import headers, upstream
+from llmguard_proxy.proxy import headers
 from llmguard_proxy.proxy.call import Call
 from llmguard_proxy.proxy.forward import Incoming
 from llmguard_proxy.proxy.upstream import NoAnswer
@@ -27,7 +27,7 @@ class Broken(Exception):
 
 async def relay(call: Call, ticket: Ticket, incoming: Incoming) -> bytes:
     """Gives the last bytes."""
-    status = ticket.status = incoming.response.status
+    status = ticket.status = incoming.exchange.status
     if incoming.whole:
         call.event.upstream_seconds = time.perf_counter() - call.forwarded_at
         if status < 300:
@@ -48,7 +48,7 @@ async def relay(call: Call, ticket: Ticket, incoming: Incoming) -> bytes:
 async def complete(
     call: Call, ticket: Ticket, incoming: Incoming, last: bytes
 ) -> web.StreamResponse:
-    provider = incoming.response
+    provider = incoming.exchange
     response = call.response
     if response is None:
         passing = headers.to_client(provider.headers)
@@ -59,14 +59,14 @@ async def complete(
     else:
         await response.write(last)
         with suppress(NoAnswer):  # the answer is whole; what follows it is a courtesy
-            while chunk := await upstream.read_some(provider):
+            while chunk := await provider.read_some():
                 await _write(call, ticket, chunk)
     return response
 
 
 def _meter_for(call: Call, ticket: Ticket, incoming: Incoming) -> Meter | None:
     """None for a download."""
-    is_stream = call.streamed or "event-stream" in incoming.response.headers.get("Content-Type", "")
+    is_stream = call.streamed or "event-stream" in incoming.exchange.headers.get("Content-Type", "")
     if not is_stream or ticket.status >= 300 or call.route.kind in ("count", "free"):
         return None
     dialect = call.route.dialect
@@ -74,7 +74,7 @@ def _meter_for(call: Call, ticket: Ticket, incoming: Incoming) -> Meter | None:
 
 
 async def _begin(call: Call, ticket: Ticket, incoming: Incoming, *, metered: bool) -> None:
-    passing = headers.to_client(incoming.response.headers)
+    passing = headers.to_client(incoming.exchange.headers)
     if metered:  # we may take out a chunk, and we need the last bytes to be ours to send
         passing.popall("Content-Length", None)
     headers.add_own(passing, ticket)
@@ -100,7 +100,7 @@ async def _stream(call: Call, ticket: Ticket, incoming: Incoming, meter: Meter |
                 return chunk + meter.flush()
         if chunk:
             await _write(call, ticket, chunk)
-        chunk = await upstream.read_some(incoming.response)
+        chunk = await incoming.exchange.read_some()
     if meter is None:
         return b""
     rest = meter.flush()
