@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from aiohttp import web
@@ -28,6 +28,9 @@ from llmguard_proxy.store.interface import Store, StoreError
 
 # With the default drain this still fits inside Kubernetes' 30 seconds.
 FLUSH_SECONDS = 3
+
+# No path of the proxy's own begins like these.
+RELAYED = ("/v1", "/s/", "/u/")
 
 
 class App:
@@ -118,6 +121,7 @@ async def running(settings: Settings, *sinks: Report) -> AsyncIterator[App]:
         stack.callback(upkeep.cancel)
         runner = _runner(app)
         await runner.setup()
+        _skip_router(runner, app.proxy)
         stack.push_async_callback(runner.cleanup)
         app.url = await _listen(runner, settings.listen.host, settings.listen.port)
         stack.push_async_callback(app.drain)
@@ -137,6 +141,19 @@ def _runner(app: App) -> web.AppRunner:
         max_field_size=upstream.MAX_HEADER_BYTES,
         max_line_size=upstream.MAX_HEADER_BYTES,
     )
+
+
+def _skip_router(runner: web.AppRunner, proxy: Proxy) -> None:
+    """The router would try every route of ours before it came to the one for model calls."""
+    server = runner.server
+    assert server
+    routed = server.request_handler
+
+    def handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
+        is_plain = request.raw_path.startswith(RELAYED) and "Expect" not in request.headers
+        return proxy.handle(request) if is_plain else routed(request)
+
+    server.request_handler = handle
 
 
 async def _listen(runner: web.AppRunner, host: str, port: int) -> str:

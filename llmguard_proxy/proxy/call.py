@@ -14,7 +14,7 @@ from llmguard_proxy.sessions.ticket import Ticket
 
 
 class Call(Struct):
-    request: web.Request
+    request: web.BaseRequest
     route: Route
     settings: Settings
     allowance: Allowance

@@ -58,7 +58,7 @@ class Allowance:
         self._taken -= size
 
 
-async def receive(request: web.Request, allowance: Allowance, seconds: float | None) -> bytes:
+async def receive(request: web.BaseRequest, allowance: Allowance, seconds: float | None) -> bytes:
     allowance.check(request.content_length or 0)
     if request.content.is_eof():  # all here already, as most are: no timer or buffer is needed
         body = request.content.read_nowait()
@@ -85,7 +85,7 @@ async def decode(raw: bytes, encoding: str, allowance: Allowance) -> bytes | Non
     return body.getvalue()
 
 
-async def _drain(request: web.Request, allowance: Allowance) -> bytes:
+async def _drain(request: web.BaseRequest, allowance: Allowance) -> bytes:
     body = io.BytesIO()
     while piece := await request.content.readany():
         _append(body, piece, allowance)

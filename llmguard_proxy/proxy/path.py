@@ -54,7 +54,7 @@ class Proxy:
         call.event.outcome = "answered" if response.status < 400 else "provider_error"
         return response
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Every way out of `_serve` ends in an answer or a broken connection, and in a report."""
         call, task = self._open(request), asyncio.current_task()
         self.calls.add(task)
@@ -70,7 +70,7 @@ class Proxy:
             self.calls.discard(task)
             call.ended()
 
-    def _open(self, request: web.Request) -> Call:
+    def _open(self, request: web.BaseRequest) -> Call:
         settings = self._settings()
         route = find_route(request.method, request.raw_path, request.headers)
         event = CallEnded(dialect=route.dialect.NAME if route.kind == "step" else "other")

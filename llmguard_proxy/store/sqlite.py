@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,6 +32,11 @@ BATCH = 500
 
 # Between tries at a locked file. Most locks last well under a millisecond.
 LONGEST_PAUSE = 0.05
+
+# Changes wait for others to share their transaction while the event loop has work, up to this long.
+GATHER_SECONDS = 0.005
+# A turn of the loop that takes less than this had nothing to do.
+EMPTY_TURN_SECONDS = 0.000_03
 
 # Another process may be creating the same file, and no call is waiting yet.
 OPENING_SECONDS = 5
@@ -76,15 +82,22 @@ class SqliteStore:
         return await _when_unlocked(DEADLINE_SECONDS, work, self._db, keys)
 
     async def commit(self, change: Change) -> bool:
-        """Changes that come in one turn of the event loop share a transaction, and its cost."""
         loop = asyncio.get_running_loop()
         if not self._queued:
-            loop.call_soon(self._commit_queued)
+            began = time.perf_counter()
+            loop.call_soon(self._gather, loop, began, began)
         outcome: asyncio.Future[bool | None] = loop.create_future()
         self._queued.append((change, outcome))
         if (written := await outcome) is not None:
             return written
         return (await _when_unlocked(DEADLINE_SECONDS, _commit, self._db, [change]))[0]
+
+    def _gather(self, loop: asyncio.AbstractEventLoop, began: float, last_turn: float) -> None:
+        now = time.perf_counter()
+        if now - last_turn > EMPTY_TURN_SECONDS and now - began < GATHER_SECONDS:
+            loop.call_soon(self._gather, loop, began, now)
+        else:
+            self._commit_queued()
 
     def _commit_queued(self) -> None:
         """After a failure each change is tried alone, to wait for a lock or meet its own error."""
@@ -197,10 +210,15 @@ def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
 
 
 def _read(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:
-    query = f"""SELECT key, CAST(value AS BLOB) FROM records
-        WHERE expires > ? AND key IN ({",".join("?" * len(keys))})"""
-    found = dict(db.execute(query, (time.time(), *keys)))
-    return [found.get(key) for key in keys]
+    found = dict(db.execute(_select(len(keys)), (*keys, time.time()))) if keys else {}
+    return list(map(found.get, keys))
+
+
+@cache
+def _select(count: int) -> str:
+    """A join, since `key IN (…)` builds a temporary table each time."""
+    return f"""SELECT key, CAST(value AS BLOB) FROM (VALUES {",".join(["(?)"] * count)})
+        CROSS JOIN records ON key = column1 WHERE expires > ?"""
 
 
 def _read_many(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:
