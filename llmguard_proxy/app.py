@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from aiohttp import web
 from yarl import URL
@@ -38,7 +39,7 @@ class App:
         self.url = ""
         self.apply(settings)
         self._connections = Connections()
-        books = Books(store, lambda: self.settings, self.report)
+        books = Books(store, partial(getattr, self, "settings"), self.report)
         self.ledger = Ledger(books)
         self.operator = Operator(self.ledger, store)
         self.proxy = Proxy(self.ledger, self._connections, books.settings, self.report)
@@ -96,7 +97,7 @@ class App:
     async def _ready(self, request: web.Request) -> web.Response:
         if self.proxy.draining:
             return web.Response(status=503, text="shutting down\n")
-        if self.ledger.books.store.fault and self.settings.store.on_failure == "reject":
+        if self.ledger.books.breaker.fault and self.settings.store.on_failure == "reject":
             return web.Response(status=503, text="the store is unavailable\n")
         return web.Response(text="ready\n")
 

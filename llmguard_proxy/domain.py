@@ -82,7 +82,8 @@ class Usage(Struct, frozen=True):
 
     def weighted(self, cached_weight: float) -> int:
         """The tokens as a budget counts them."""
-        return self.total - self.cached_input + round(self.cached_input * cached_weight)
+        cached = self.cached_input
+        return self.input + self.output - cached + round(cached * cached_weight)
 
     def plus(self, other: "Usage", times: int = 1) -> "Usage":
         return Usage(
@@ -129,10 +130,10 @@ class Conversation(Struct):
     turns: Sequence[Turn]
     # A digest of the system prompt and the tools' names: what stays the same through compaction.
     voice: Callable[[], str]
+    structured: Callable[[], bool]  # demands structured output or a tool call
     # The tools on offer, or None where the request may not list them all.
     tools: frozenset[str] | None = None
     streamed: bool = False
-    structured: bool = False  # demands structured output or a tool call
     compaction: bool = False  # asks for a summary that will replace the history
     previous: str | None = None  # the provider's id for the history that it keeps
     kept: bool = False  # a later request may name this one's answer as `previous`

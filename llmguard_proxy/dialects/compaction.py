@@ -39,9 +39,11 @@ _ANY_SUMMARY = re.compile(
 
 
 def asks_for_summary(prompt: str) -> bool:
+    if not prompt:
+        return False
     if len(prompt) > _HEAD_CHARS + _TAIL_CHARS:
         prompt = f"{prompt[:_HEAD_CHARS]}…{prompt[-_TAIL_CHARS:]}"
     text = "\n" + prompt.lower()
-    if not prompt or not any(hint in text for hint in _HINTS):
+    if not any(map(text.__contains__, _HINTS)):
         return False
     return bool(_REQUEST.search(text) or (_TRANSCRIPT.search(text) and _ANY_SUMMARY.search(text)))

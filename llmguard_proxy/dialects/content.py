@@ -32,6 +32,10 @@ def texts_of(content: object) -> list[str]:
     return [part["text"] for part in as_dicts(content) if is_text(part)]
 
 
+def text_of(content: object) -> str:
+    return content if isinstance(content, str) else "".join(texts_of(content))
+
+
 def media_of(content: object) -> list[str]:
     parts = as_dicts(content)
     return [print_media(part) for part in parts if part.get("type") in _MEDIA_TYPES]

@@ -1,7 +1,8 @@
 """A history cut into turns, each read only when it is asked for."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import compress, count, repeat
+from operator import eq, gt
 from typing import Any, overload
 
 from msgspec import Struct
@@ -21,11 +22,16 @@ class Draft(Struct):
     shown: list[str] = []  # digests of the images and files in the user's messages
 
     def add_user_content(self, content: object) -> None:
-        self.said += texts_of(content)
-        self.shown += media_of(content)
+        if isinstance(content, str):
+            self.said.append(content)
+        else:
+            self.said += texts_of(content)
+            self.shown += media_of(content)
 
     def finish(self) -> Turn:
-        said = [text for text in self.said if text]
+        if not (self.said or self.shown):
+            return Turn(self.text, tuple(self.calls), tuple(self.results))
+        said = list(filter(None, self.said))
         last_said = said[-1] if said else ""
         # Where a result cannot hold an image, agents send their screenshot as the user. Without
         # it, steps that see different screens would look like repeats.
@@ -46,7 +52,7 @@ class Turns(Sequence[Turn]):
         self._read: dict[int, Turn] = {}
 
     def __len__(self) -> int:
-        return len(self._bounds) - 1
+        return len(self._indexes)
 
     @overload
     def __getitem__(self, index: int) -> Turn: ...
@@ -56,23 +62,22 @@ class Turns(Sequence[Turn]):
         found = self._indexes[index]
         if isinstance(found, range):
             return [self[one] for one in found]
-        if found not in self._read:
-            self._read[found] = self._read_turn(found)
-        return self._read[found]
+        return self._read.get(found) or self._read_turn(found)
 
     def _read_turn(self, index: int) -> Turn:
         draft = Draft()
         for item in self._items[self._bounds[index] : self._bounds[index + 1]]:
             if isinstance(item, dict):
                 self._gather(draft, item)
-        return draft.finish()
+        turn = self._read[index] = draft.finish()
+        return turn
 
 
 def column(items: list[Any], field: str) -> list[Any]:
     """One field of every item. This is the only pass over a whole history."""
     try:
-        return [item.get(field) for item in items]
-    except AttributeError:
+        return list(map(dict.get, items, repeat(field)))
+    except TypeError:
         return [item.get(field) if isinstance(item, dict) else None for item in items]
 
 
@@ -82,15 +87,15 @@ def find_bounds(from_model: list[bool]) -> list[int]:
     An answer that nothing follows is a prefill, which the model is about to extend. It is no
     turn yet, so that turns never change and a note goes in before it.
     """
-    answers = compress(range(len(from_model)), from_model)
-    bounds = [0, *[at for at in answers if at == 0 or not from_model[at - 1]]]
+    begins_answer = map(gt, from_model, [False, *from_model])
+    bounds = [0, *compress(count(), begins_answer)]
     if not from_model or not from_model[-1]:
         bounds.append(len(from_model))
     return bounds
 
 
 def bounds_by_role(roles: list[Any], model_role: str) -> list[int]:
-    return find_bounds([role == model_role for role in roles])
+    return find_bounds(list(map(eq, roles, repeat(model_role))))
 
 
 def noted_spans(bounds: list[int], notes: Mapping[int, str]) -> Iterator[tuple[range, str]]:

@@ -8,18 +8,14 @@ _MAX_TOKENS = 10**9
 _MAX_USD = 10**5
 
 
-def is_count(value: object) -> bool:
-    return _is_within(value, _MAX_TOKENS)
-
-
-def _is_within(value: object, limit: int) -> bool:
+def is_count(value: object, limit: int = _MAX_TOKENS) -> bool:
     return (type(value) is int or type(value) is float) and 0 <= value <= limit
 
 
 def count(figures: Json, *names: str) -> int:
     """The first of these fields that holds a count above zero, or zero."""
     for name in names:
-        if (value := figures.get(name)) and _is_within(value, _MAX_TOKENS):
+        if (value := figures.get(name)) and is_count(value):
             return int(value)
     return 0
 
@@ -49,8 +45,8 @@ def read_openai_usage(figures: Json) -> Usage | None:
 
 def read_cost(figures: Json) -> int | None:
     """OpenRouter's own figure. With the user's own provider key, `cost` is only its fee."""
-    if not _is_within(figures.get("cost"), _MAX_USD):
+    if not is_count(figures.get("cost"), _MAX_USD):
         return None
     upstream = as_dict(figures.get("cost_details")).get("upstream_inference_cost", 0)
-    paid_directly = upstream if figures.get("is_byok") and _is_within(upstream, _MAX_USD) else 0
+    paid_directly = upstream if figures.get("is_byok") and is_count(upstream, _MAX_USD) else 0
     return picodollars(figures["cost"]) + picodollars(paid_directly)

@@ -7,6 +7,7 @@ Both readers give up as soon as nesting passes Python's recursion limit, about 1
 
 import json
 import math
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.domain import Json
 
 _decode = msgspec.json.Decoder().decode
+_is_dict = dict.__instancecheck__
 
 
 class _NotFinite(float):
@@ -45,21 +47,27 @@ def _read_float(text: str) -> float:
     return number if math.isfinite(number) else _NotFinite(number)
 
 
-def dumps(value: object, *, sort_keys: bool = False) -> bytes:
+def dumps(value: object) -> bytes:
     try:
-        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
+        return orjson.dumps(value)
     except orjson.JSONEncodeError:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
-        # Python's escape for a lone surrogate is JSON's too.
-        return text.encode("utf-8", "backslashreplace")
+        return _dumps_anything(value, sort_keys=False)
 
 
 def canonical(value: object) -> str:
     """One spelling of a value, however a client spaced and ordered it."""
     try:
-        return dumps(value, sort_keys=True).decode()
-    except RecursionError:  # it was read with a shallower stack than this one
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
+    except orjson.JSONEncodeError:
+        with suppress(RecursionError):  # it was read with a shallower stack than this one
+            return _dumps_anything(value, sort_keys=True).decode()
         return ""
+
+
+def _dumps_anything(value: object, *, sort_keys: bool) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+    # Python's escape for a lone surrogate is JSON's too.
+    return text.encode("utf-8", "backslashreplace")
 
 
 # Any field may hold any value. These make a value of the wrong type read as an absent one.
@@ -74,4 +82,4 @@ def as_text(value: object) -> str:
 
 
 def as_dicts(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    return [*filter(_is_dict, value)] if isinstance(value, list) else []

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from itertools import repeat
 
 from msgspec import Struct
@@ -55,15 +54,16 @@ async def read(body: Body, route: Route, headers: Mapping[str, str], allowance: 
     if len(body.plain) > WEIGHED_BYTES:
         body.parsed_bytes = _weigh(body.plain)
         allowance.take(body.parsed_bytes)
-    with suppress(UnknownShape):
+    try:
         body.json = wire.loads(body.plain)
         if large:
             await asyncio.sleep(0.001)
         if route.kind != "other":
             body.conversation = route.dialect.read(body.json, route.target, headers)
-    if body.json is None:
-        allowance.give_back(body.parsed_bytes)
-        body.parsed_bytes = 0
+    except UnknownShape:
+        if body.json is None:
+            allowance.give_back(body.parsed_bytes)
+            body.parsed_bytes = 0
 
 
 def estimate_tokens(plain: bytes) -> int:

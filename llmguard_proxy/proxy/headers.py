@@ -59,12 +59,17 @@ def _escaped(found: re.Match[str]) -> str:
 
 def _passing(received: CIMultiDictProxy[str], unwanted: re.Pattern[str]) -> CIMultiDict[str]:
     headers = received.copy()
-    for name in filter(unwanted.fullmatch, received):
+    for name in _among(tuple(received), unwanted):
         headers.popall(name, None)
     if listed := received.get("Connection"):
         for name in listed.split(","):
             headers.popall(name.strip(), None)
     return headers
+
+
+@lru_cache(maxsize=32)  # a client or a provider sends the same names each time
+def _among(names: tuple[str, ...], unwanted: re.Pattern[str]) -> tuple[str, ...]:
+    return tuple(filter(unwanted.fullmatch, names))
 
 
 @lru_cache(maxsize=32)

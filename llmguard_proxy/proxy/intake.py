@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 
 from aiohttp import web
+from msgspec import Struct
 
 from llmguard_proxy.config.models import Listen
 from llmguard_proxy.domain import Refusal
@@ -20,11 +21,10 @@ else:
 MB = 2**20
 
 
-class Memory:
+class Memory(Struct):
     """The bytes of all bodies that the process holds."""
 
-    def __init__(self) -> None:
-        self.used = 0
+    used: int = 0
 
 
 class Allowance:
@@ -59,12 +59,12 @@ class Allowance:
 
 
 async def receive(request: web.BaseRequest, allowance: Allowance, seconds: float | None) -> bytes:
-    allowance.check(request.content_length or 0)
     if request.content.is_eof():  # all here already, as most are: no timer or buffer is needed
         body = request.content.read_nowait()
         allowance.check(len(body))
         allowance.take(len(body))
         return body
+    allowance.check(request.content_length or 0)
     try:
         async with asyncio.timeout(seconds):
             return await _drain(request, allowance)

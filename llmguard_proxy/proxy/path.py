@@ -50,8 +50,8 @@ class Proxy:
                 call.hang_up_on_provider()  # before settling, which may have to wait
                 raise
         response = await complete(call, ticket, incoming, last_bytes)
-        call.event.status = response.status
-        call.event.outcome = "answered" if response.status < 400 else "provider_error"
+        call.event.status = ticket.status
+        call.event.outcome = "answered" if ticket.status < 400 else "provider_error"
         return response
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:

@@ -45,29 +45,27 @@ class Route(Struct, frozen=True):
     dialect: Dialect
     kind: Kind
     provider: Provider
-    session: str = ""  # from /s/ID
-    named_upstream: str = ""  # from /u/NAME
-    polled: str = ""
-
-    @property
-    def upstream(self) -> str:
-        return self.named_upstream or self.provider
+    upstream: str  # from /u/NAME, else the provider's
+    session: str  # from /s/ID
+    polled: str
 
 
 def find_route(method: str, raw_path: str, headers: Mapping[str, str]) -> Route:
+    return _route(method, raw_path, _vouched_for(headers), _has_anthropic_key(headers))
+
+
+@lru_cache(maxsize=1024)
+def _route(method: str, raw_path: str, vouched: Provider | None, anthropic_key: bool) -> Route:
     prefixes: dict[str, str] = {}
     while (prefix := PREFIX.match(raw_path)) and prefix[1] not in prefixes:
         prefixes[prefix[1]] = unquote(prefix[2], errors="backslashreplace")
         raw_path = raw_path[prefix.end() :]
     target = raw_path if raw_path.startswith("/") else f"/{raw_path}"
     path, name, kind, polled = _recognise(method, target.partition("?")[0])
-    if name:
-        provider = _vouched_for(path, headers) or DIALECTS[name].PROVIDER
-    else:
-        provider = _vouched_for(path, headers) or _guess(target, headers)
+    provider = vouched or _guess(target, path, name, anthropic_key)
     dialect = DIALECTS[name or PLAIN_DIALECT[provider]]
-    session, upstream = prefixes.get("s", ""), prefixes.get("u", "")
-    return Route(target, path, dialect, kind, provider, session, upstream, polled)
+    upstream, session = prefixes.get("u", provider), prefixes.get("s", "")
+    return Route(target, path, dialect, kind, provider, upstream, session, polled)
 
 
 def upstream_of(route: Route, settings: Settings) -> Upstream:
@@ -97,7 +95,6 @@ def provider_url(base_url: str, target: str, provider: Provider) -> str:
     return f"{parts.scheme}://{parts.netloc}{base}{target}"
 
 
-@lru_cache(maxsize=256)
 def _recognise(method: str, raw: str) -> tuple[str, str, Kind, str]:
     # A provider may take "/v1//chat/./completions/" for the usual path, so we must too.
     parts = unquote(raw).replace("\\", "/").split("/")
@@ -108,17 +105,22 @@ def _recognise(method: str, raw: str) -> tuple[str, str, Kind, str]:
     return path, "", "other" if method == "POST" else "free", ""
 
 
-def _vouched_for(path: str, headers: Mapping[str, str]) -> Provider | None:
+def _vouched_for(headers: Mapping[str, str]) -> Provider | None:
     """A provider's own marks outweigh the dialect, so that its key never goes to another."""
     if "anthropic-version" in headers:
         return "anthropic"
-    if "x-goog-api-key" in headers or GEMINI_PATH.match(path):
+    return "gemini" if "x-goog-api-key" in headers else None
+
+
+def _has_anthropic_key(headers: Mapping[str, str]) -> bool:
+    return "x-api-key" in headers or "sk-ant-" in headers.get("Authorization", "")
+
+
+def _guess(target: str, path: str, dialect: str, anthropic_key: bool) -> Provider:
+    if GEMINI_PATH.match(path):
         return "gemini"
-    return None
-
-
-def _guess(target: str, headers: Mapping[str, str]) -> Provider:
-    bearer = headers.get("Authorization", "")
-    if "x-api-key" in headers or "sk-ant-" in bearer or target.startswith("/v1/messages"):
+    if dialect:
+        return DIALECTS[dialect].PROVIDER
+    if anthropic_key or target.startswith("/v1/messages"):
         return "anthropic"
     return "gemini" if re.search(r"[?&]key=", target) else "openai"

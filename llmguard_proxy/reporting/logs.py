@@ -15,7 +15,7 @@ from llmguard_proxy.events import Announced, Event
 from llmguard_proxy.reporting.lines import as_json, as_text, to_record
 
 # Too short for a person to notice, and long enough that a busy proxy writes many lines at once.
-BATCH_SECONDS = 0.04
+BATCH_SECONDS = 0.1
 # Some seconds of the heaviest traffic, and about 10 MB.
 MAX_WAITING = 10_000
 # A stream that nobody reads must not keep the process from ending.

@@ -20,6 +20,9 @@ from llmguard_proxy.reporting.text import plain
 # The text format that every Prometheus reads; the library has a name for it only in new versions.
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+# Calls are counted this many at a time, which takes a third of the CPU; and before each scrape.
+CALLS_AT_ONCE = 64
+
 MAX_MODELS = 50
 MAX_UPSTREAMS = 20
 OTHER = "other"
@@ -38,6 +41,7 @@ OWN_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5
 class Metrics:
     def __init__(self, in_flight: Callable[[], int]) -> None:
         self._registry = CollectorRegistry()
+        self._ended: list[CallEnded] = []  # and not yet counted
         self._models: dict[str, str] = {}
         self._upstreams = {name: name for name in UPSTREAMS}
         self._declare_spend()
@@ -48,7 +52,9 @@ class Metrics:
     def __call__(self, event: Event) -> None:
         match event:
             case CallEnded():
-                self._count_call(event)
+                self._ended.append(event)
+                if len(self._ended) >= CALLS_AT_ONCE:
+                    self._count_ended()
             case Retried():
                 self._count_retry(event)
             case StoreFailed():
@@ -60,11 +66,17 @@ class Metrics:
 
     def render(self, sessions: Mapping[State, int] | None) -> tuple[bytes, str]:
         """The page and its content type. Sessions that could not be counted are absent, not 0."""
+        self._count_ended()
         self._sessions.clear()
         if sessions is not None:
             for state in get_args(State):
                 self._sessions.labels(state).set(sessions.get(state, 0))
         return generate_latest(self._registry), CONTENT_TYPE
+
+    def _count_ended(self) -> None:
+        ended, self._ended = self._ended, []
+        for call in ended:
+            self._count_call(call)
 
     def _count_call(self, call: CallEnded) -> None:
         upstream = self._upstreams.get(call.upstream) or self._admit_upstream(call.upstream)

@@ -81,8 +81,12 @@ async def _try(books: Books, ticket: Ticket, *, in_line: bool) -> str | None:
                 ticket.draft.forget()
                 return full
             notices = await _judge(books, ticket, facts, now)
-            if await _commit(books, ticket, facts, now):
+            _enter(books, ticket, facts, now)
+            if await ticket.draft.commit():
                 break
+            if ticket.hold:
+                books.holds.release(ticket.accounts, ticket.hold)
+                ticket.hold = None
     for notice in notices:
         books.report(notice)
     return None
@@ -131,6 +135,8 @@ def _full_account(
 ) -> str | None:
     """An account is one budget that the call draws on: its session's, or a day's."""
     session, rules = facts.session, facts.rules
+    if not (session.leases or rules.daily or books.holds.is_busy(session_key(session.id))):
+        return None  # no other call is in flight or waiting
     enforced = Caps() if rules.policy.on_limit in LENIENT else rules.caps
     accounts = [(session_key(session.id), facts.spent, enforced, session.leases)]
     for client, caps in rules.daily.items():
@@ -155,18 +161,22 @@ async def _judge(books: Books, ticket: Ticket, facts: Facts, now: float) -> list
         ticket.decision, notices = Decision(action="finish", text=text), []
     else:
         ticket.decision = decide(facts, conversation, now)
-        notices = await _notices(books, ticket, facts, now)
+        notices = telling.of_limit(facts, ticket.decision, now)
+        if notices or facts.today:
+            notices = await _by_the_day(books, ticket, facts, notices, now)
     if followed and conversation:
-        await _place_notes(ticket, facts, followed.id, conversation)
+        position = ticket.position = _place_notes(ticket, facts, followed.id, conversation)
+        if position.note and not conversation.previous:
+            turns, scope = conversation.turns, ticket.caller.client
+            position.history = await asyncio.to_thread(notes.history, turns, scope)
     return notices
 
 
-async def _notices(books: Books, ticket: Ticket, facts: Facts, now: float) -> list[Noticed]:
-    notices, draft, caller = (
-        telling.of_limit(facts, ticket.decision, now),
-        ticket.draft,
-        ticket.caller,
-    )
+async def _by_the_day(
+    books: Books, ticket: Ticket, facts: Facts, notices: list[Noticed], now: float
+) -> list[Noticed]:
+    """Less those notices that were already given today, plus those of the daily caps."""
+    draft, caller = ticket.draft, ticket.caller
     stopped_at_once = notices and not facts.session.calls and notices[0].reason not in OF_A_RUN
     if stopped_at_once and not (caller.session or caller.parent):
         notices = await telling.once_a_day(draft, notices, caller.client, now)
@@ -175,16 +185,17 @@ async def _notices(books: Books, ticket: Ticket, facts: Facts, now: float) -> li
     return notices
 
 
-async def _place_notes(ticket: Ticket, facts: Facts, id: str, conversation: Conversation) -> None:
+def _place_notes(ticket: Ticket, facts: Facts, id: str, conversation: Conversation) -> Position:
     thread, turns = facts.thread, conversation.turns
     assert thread
     if ticket.decision.action == "reject" and not conversation.previous:
         refusals.file(ticket, turns)
     if ticket.decision.to_note:
         notes.write(thread, turns, ticket.decision.to_note)
-    ticket.notes = {note.turn: note.text for note in thread.notes}
-    position = ticket.position = Position(
+    ticket.notes = {note.turn: note.text for note in thread.notes} if thread.notes else {}
+    return Position(
         thread=id,
+        key=thread_key(facts.session.id, id),
         label=thread.label,
         step=0 if conversation.compaction else thread.run.answers + 1,
         turns=thread.turns,
@@ -193,37 +204,30 @@ async def _place_notes(ticket: Ticket, facts: Facts, id: str, conversation: Conv
         compaction=conversation.compaction,
         note=notes.last_note(thread, turns),
     )
-    if position.note and not conversation.previous:
-        position.history = await asyncio.to_thread(notes.history, turns, ticket.caller.client)
 
 
-async def _commit(books: Books, ticket: Ticket, facts: Facts, now: float) -> bool:
-    draft, session, holds = ticket.draft, facts.session, books.holds
+def _enter(books: Books, ticket: Ticket, facts: Facts, now: float) -> None:
+    """Put the decision in the draft: a stop's entry, or else the call's hold."""
+    draft, session = ticket.draft, facts.session
     was_stopped = session.stop is not None
     _mark_stop(ticket, facts, now)
     session.seen = now
     draft.swap_session(session, relist=was_stopped != (session.stop is not None))
     if ticket.decision.action != "forward":
         draft.add_entry(session, entry_for(ticket, now))
-        return await draft.commit()
+        return
 
     accounts = (session_key(session.id), *map(daily_leases_key, facts.rules.daily))
     hold = _estimate(books, ticket, facts, now)
     # Taken before the write, whose outcome may stay unknown: settling then puts the lease right.
     ticket.hold, ticket.accounts = hold, accounts
-    holds.take(accounts, hold)
+    books.holds.take(accounts, hold)
     books.renew_leases(draft, session, accounts[1:], now)
-    if await draft.commit():
-        return True
-    holds.release(accounts, hold)
-    ticket.hold = None
-    return False
 
 
 def _estimate(books: Books, ticket: Ticket, facts: Facts, now: float) -> Amount:
     session, ask = facts.session, ticket.ask
-    output = expected_output(session)
-    usage = Usage(input=max(ask.input_tokens, session.peak_input), output=output)
+    usage = Usage(input=max(ask.input_tokens, session.peak_input), output=expected_output(session))
     cost = books.cost(usage, [ask.model], ask.base_url, now) if facts.rules.caps_cost else 0
     return Amount(usage.total, max(cost or 0, session.peak_cost), 1)
 

@@ -4,7 +4,7 @@ from llmguard_proxy.domain import Answer, digest
 from llmguard_proxy.guards import loops
 from llmguard_proxy.sessions import claims, notes, threads
 from llmguard_proxy.sessions.draft import Draft
-from llmguard_proxy.sessions.records import Reply, Thread, reply_key, thread_key
+from llmguard_proxy.sessions.records import Reply, Thread, reply_key
 from llmguard_proxy.sessions.ticket import Position, Ticket
 
 
@@ -12,13 +12,12 @@ def keep(draft: Draft, ticket: Ticket, tokens: int, at: float, cost: int | None)
     place, position, answer = ticket.place, ticket.position, ticket.answer
     if not position:
         return
-    key = thread_key(place.session, position.thread)
-    if ticket.sent and (thread := draft.get(key, Thread)):
+    if ticket.sent and (thread := draft.get(position.key, Thread)):
         thread.calls, thread.tokens = thread.calls + 1, thread.tokens + tokens
         if answer and not position.compaction and thread.turns == position.turns:
             goes_on = bool(answer.calls) or thread.acts_in_text
             thread.answered_at, thread.at_work = at, goes_on and not threads.finishes(answer.calls)
-        draft.put(key, thread)
+        draft.put(position.key, thread)
     if not answer:
         return
     if position.history and ticket.sent:

@@ -25,13 +25,13 @@ from llmguard_proxy.store.interface import Store
 class Books:
     def __init__(self, store: Store, settings: Callable[[], Settings], report: Report) -> None:
         self.settings, self.report = settings, report
-        self.store = Breaker(store)
+        self.breaker = Breaker(store)
         self.holds = Holds()
         self.prices = PriceList()
         self.rules = Rulebook(settings)
 
     def draft(self) -> Draft:
-        return Draft(self.store, keep_seconds(self.settings()))
+        return Draft(self.breaker, keep_seconds(self.settings()))
 
     def cost(self, usage: Usage, models: Iterable[str], base_url: str, now: float) -> int | None:
         return self.prices.cost(usage, models, base_url, self.settings().prices, now)

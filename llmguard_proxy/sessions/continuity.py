@@ -41,15 +41,16 @@ class Found(Struct):
 async def find_thread(
     draft: Draft, session: Session, place: Place, conversation: Conversation
 ) -> Found:
-    key = thread_key(session.id, place.thread)
-    await draft.load([key])
+    """The record of the place's thread is loaded."""
+    id = place.thread
+    key = thread_key(session.id, id)
     own = draft.get(key, Thread)
     if conversation.previous:
         return _kept(own, place, conversation)
     if own and _goes_on(own, conversation.turns):
-        return Found(place.thread, own, own.turns)
+        return Found(id, own, own.turns)
     if not conversation.compaction:
-        recent = [thread_key(session.id, id) for id in reversed(session.threads)]
+        recent = [thread_key(session.id, other) for other in reversed(session.threads)]
         await draft.load(recent)
         for earlier_key in dict.fromkeys([key, *recent]):
             earlier = draft.get(earlier_key, Thread)
@@ -59,8 +60,8 @@ async def find_thread(
                 if unread is not None:
                     heir = _inherit(earlier, conversation.turns, unread)
                     draft.put(earlier_key, earlier)
-                    return Found(place.thread, heir, unread)
-    return Found(place.thread, _new(place.thread, own, place, conversation), known=False)
+                    return Found(id, heir, unread)
+    return Found(id, _new(id, own, place, conversation), known=False)
 
 
 def remember(session: Session, found: Found, conversation: Conversation) -> None:
@@ -77,10 +78,11 @@ def remember(session: Session, found: Found, conversation: Conversation) -> None
 
 
 def _goes_on(thread: Thread, turns: Sequence[Turn]) -> bool:
-    if len(turns) == thread.turns == 1:
+    count = len(turns)
+    if count == thread.turns == 1:
         # An opening that has had its answer, sent anew, is another run of the same prompt.
         return thread.answered_at is None or thread.run.answers > 0
-    return thread.turns <= len(turns) and anchor(turns[thread.turns - 1]) == thread.tail
+    return thread.turns <= count and anchor(turns[thread.turns - 1]) == thread.tail
 
 
 def _kept(own: Thread | None, place: Place, conversation: Conversation) -> Found:

@@ -31,10 +31,10 @@ class Facts(Struct, kw_only=True):
     priced: bool = True  # the model has a known price
     thread: Thread | None = None
     subagent: bool = False
+    spent: Amount = Amount()  # by the session
 
-    @property
-    def spent(self) -> Amount:
-        return Amount(self.session.tokens, self.session.cost, self.session.calls)
+    def __post_init__(self) -> None:
+        self.spent = Amount(self.session.tokens, self.session.cost, self.session.calls)
 
 
 class Decision(Struct, kw_only=True):
@@ -57,8 +57,9 @@ def decide(facts: Facts, conversation: Conversation | None, now: float) -> Decis
             return stop(verdict, facts, conversation, now)
     if conversation is None or conversation.compaction:  # a note would end up in the summary
         return _forward([verdict for verdict in found if verdict.stop], facts.rules, noted=False)
-    facts.session.works = facts.session.works or is_work(conversation)
-    if is_work(conversation) or not facts.session.works:  # a title request must not use one up
+    works = is_work(conversation)
+    facts.session.works = facts.session.works or works
+    if works or not facts.session.works:  # a title request must not use one up
         found += _nudges(facts, found)
     return _forward(found, facts.rules, noted=True)
 
@@ -139,7 +140,7 @@ def _may_finish(mode: OnLimit, conversation: Conversation, finished: bool) -> bo
         return False  # the provider would wait for these results for ever
     if mode != "auto":
         return mode == "finish"
-    ordinary = conversation.turns[-1].results and not conversation.structured
+    ordinary = conversation.turns[-1].results and not conversation.structured()
     return bool(ordinary) and conversation.previous is None and not finished
 
 

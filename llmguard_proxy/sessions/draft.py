@@ -1,56 +1,69 @@
 """Records read from the store and changed in memory, to be written back as one change."""
 
 from collections.abc import Iterable
+from itertools import filterfalse
 from typing import Any, TypeVar
 
-import msgspec
+from msgspec.json import decode, encode
 
 from llmguard_proxy.sessions.outage import Breaker
 from llmguard_proxy.sessions.records import Entry, Session, entry_key, session_key
-from llmguard_proxy.store.interface import Change, Listing
+from llmguard_proxy.store.interface import Change, Listing, StoreError
 
 Record = TypeVar("Record")
-Loaded = dict[str, bytes | None]
+Stored = dict[str, bytes | None]
+Loaded = tuple[Stored, dict[str, Any]]  # as stored, and decoded
 
 # Moving a session in the list costs an index update, so a busy one is moved only this often.
 RELIST_SECONDS = 5
 
 
 class Draft:
-    def __init__(self, store: Breaker, keep_seconds: float) -> None:
-        self._store = store
+    def __init__(self, breaker: Breaker, keep_seconds: float) -> None:
+        self._breaker = breaker
         self._keep_seconds = keep_seconds
         self.forget()
 
     def forget(self) -> None:
-        self._stored: Loaded = {}
+        self._stored: Stored = {}
         self._records: dict[str, Any] = {}
-        self._dirty: set[str] = set()
         self._change = Change(self._keep_seconds)
 
     async def load(self, keys: Iterable[str]) -> None:
-        if missing := [key for key in keys if key not in self._stored]:
-            self._stored.update(zip(missing, await self._store.read(missing), strict=True))
+        if missing := [*filterfalse(self._stored.__contains__, keys)]:
+            try:
+                values = await self._breaker.working().read(missing)
+            except StoreError as error:
+                self._breaker.fault = str(error)
+                raise
+            self._stored.update(zip(missing, values, strict=True))
 
-    def hand_over(self, *keys: str) -> Loaded:
-        """As stored, for a later draft to start from. Empty unless all of them are loaded."""
-        return {key: self._stored[key] for key in keys} if self._stored.keys() >= {*keys} else {}
+    def hand_over(self, session: str, thread: str) -> Loaded | None:
+        """The records under these two keys, as last committed, for a later draft to start from."""
+        stored, records = self._stored, self._records
+        if session not in records or thread not in records:
+            return None
+        return (
+            {session: stored[session], thread: stored[thread]},
+            {session: records[session], thread: records[thread]},
+        )
 
     def take_over(self, loaded: Loaded) -> None:
-        self._stored.update(loaded)
+        self._stored |= loaded[0]
+        self._records |= loaded[1]
 
     def get(self, key: str, kind: type[Record]) -> Record | None:
         """The loaded record; the same object each time."""
         if key not in self._records:
             raw = self._stored[key]
-            self._records[key] = None if raw is None else msgspec.json.decode(raw, type=kind)
+            self._records[key] = None if raw is None else decode(raw, type=kind)
         record: Record | None = self._records[key]
         return record
 
     def put(self, key: str, record: object) -> None:
         """Write the record as it is by the time of the commit. None deletes it."""
         self._records[key] = record
-        self._dirty.add(key)
+        self._change.put[key] = None
 
     def swap(self, key: str, record: object) -> None:
         """Like `put`, but the commit fails if someone has changed the key since it was loaded."""
@@ -77,17 +90,20 @@ class Draft:
 
     async def commit(self) -> bool:
         """False if another writer came first. The draft is then empty, to be loaded again."""
-        change = self._change
-        for key in self._dirty:
-            record = self._records[key]
-            change.put[key] = None if record is None else msgspec.json.encode(record)
+        change, self._change = self._change, Change(self._keep_seconds)
+        put, records = change.put, self._records
+        for key in put:
+            if records[key] is not None:
+                put[key] = encode(records[key])
         written = False
         try:
-            written = await self._store.commit(change)
+            written = await self._breaker.working().commit(change)
+        except StoreError as error:
+            self._breaker.fault = str(error)
+            raise
         finally:
-            if not written:
+            if written:
+                self._stored |= put
+            else:
                 self.forget()
-        if written:
-            self._stored.update(change.put)
-            self._dirty, self._change = set(), Change(self._keep_seconds)
         return written

@@ -1,8 +1,7 @@
 """Brings a call's thread up to date with its request, and finds the notes that belong in it."""
 
 import asyncio
-from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
 
 from msgspec import Struct
 
@@ -15,8 +14,6 @@ from llmguard_proxy.sessions.decision import Facts
 from llmguard_proxy.sessions.records import Note, Thread, thread_key
 from llmguard_proxy.sessions.ticket import Ticket
 from llmguard_proxy.store.interface import StoreError
-
-Result = TypeVar("Result")
 
 # More than this is read in a worker thread, so that other calls' streams keep flowing.
 MANY_TURNS = 50
@@ -61,9 +58,13 @@ async def _follow(ticket: Ticket, facts: Facts, now: float) -> Followed:
     is_large = len(turns) - found.unread > MANY_TURNS or ticket.ask.input_tokens > MANY_TOKENS
     restarts: set[int] = set()
     if not found.known and len(turns) > 1:
-        filed = await _work(is_large, refusals.keys, ticket, turns)
+        find = partial(refusals.keys, ticket, turns)
+        filed = await asyncio.to_thread(find) if is_large else find()
         restarts = await refusals.answered(ticket, turns, filed)
-    await _work(is_large, _catch_up, found, conversation, restarts, ticket, now)
+    if is_large:
+        await asyncio.to_thread(_catch_up, found, conversation, restarts, ticket, now)
+    else:
+        _catch_up(found, conversation, restarts, ticket, now)
     if not found.known:
         thread.notes = await _with_filed(ticket, conversation, thread.notes)
     elif thread.run is not run and not facts.subagent:
@@ -73,10 +74,6 @@ async def _follow(ticket: Ticket, facts: Facts, now: float) -> Followed:
     ticket.draft.put(thread_key(session.id, found.id), thread)
     facts.thread = thread
     return Followed(found.id, before != (thread.turns, thread.tail, thread.said))
-
-
-async def _work(is_large: bool, work: Callable[..., Result], *arguments: object) -> Result:
-    return await asyncio.to_thread(work, *arguments) if is_large else work(*arguments)
 
 
 def _catch_up(

@@ -53,6 +53,9 @@ class Holds:
         """Whoever has this is at the front of the account's line; it is handed on in order."""
         return self._lines.setdefault(account, asyncio.Lock())
 
+    def is_busy(self, account: str) -> bool:
+        return account in self._held or account in self._lines
+
     def has_line(self, account: str) -> bool:
         return account in self._lines and self._lines[account].locked()
 

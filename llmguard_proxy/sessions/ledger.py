@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
+
+from msgspec import Struct
 
 from llmguard_proxy.domain import CHARS_PER_TOKEN, Refusal, Usage
 from llmguard_proxy.events import Faulted, StoreFailed, StoreHealed
@@ -41,27 +42,10 @@ class Ledger:
             caller=caller, ask=ask, place=place, draft=draft, session=session, rules=rules
         )
 
-    @asynccontextmanager
-    async def admit(self, ticket: Ticket) -> AsyncIterator[None]:
+    def admit(self, ticket: Ticket) -> "Admitted":
         task = asyncio.current_task()
         assert task
-        try:
-            await self._admit(ticket)
-            ticket.ask.conversation = None  # a long stream should not keep its request in memory
-            self._in_flight[task] = ticket
-            yield
-        except asyncio.CancelledError:
-            if ticket.decision.verdict is not OPERATOR_STOP or task.uncancel():
-                raise
-            ticket.status = ticket.status or 402
-            text = stop_text(OPERATOR_STOP, ticket.place.session, subagent=ticket.place.subagent)
-            raise Refusal(402, "operator", text) from None
-        except Refusal as refusal:
-            ticket.status = ticket.status or refusal.status
-            raise
-        finally:
-            self._in_flight.pop(task, None)
-            await self._settle(ticket)
+        return Admitted(self, ticket, task)
 
     def cut(self, session_id: str) -> None:
         """End this process's calls of a session that an operator has stopped."""
@@ -77,8 +61,8 @@ class Ledger:
 
     async def heal(self) -> None:
         """Write what is still owed. Raises StoreError while the store is down."""
-        was_down, owed = self.books.store.fault is not None, self._settlements.size
-        await self.books.store.probe()
+        was_down, owed = self.books.breaker.fault is not None, self._settlements.size
+        await self.books.breaker.probe()
         await self._settlements.place_strays()
         for session_id in list(self._settlements.owed):
             await self._settlements.pay(session_id, self.books.draft())
@@ -176,6 +160,41 @@ class Ledger:
             self._settlements.owe(ticket, late_price=True)
             with suppress(StoreError):
                 await self._settlements.pay(ticket.place.session, self.books.draft())
+
+
+class Admitted(Struct):
+    """A call's time in the ledger. As a class it costs a fraction of what a generator would."""
+
+    ledger: Ledger
+    ticket: Ticket
+    task: asyncio.Task[object]
+
+    async def __aenter__(self) -> None:
+        try:
+            await self.ledger._admit(self.ticket)
+        except BaseException as error:
+            await self.__aexit__(type(error), error, None)
+            raise
+        self.ticket.ask.conversation = None  # a long stream should not keep its request in memory
+        self.ledger._in_flight[self.task] = self.ticket
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        ticket = self.ticket
+        cut = error and self._refusal_if_cut(error)
+        if isinstance(refusal := cut or error, Refusal):
+            ticket.status = ticket.status or refusal.status
+        self.ledger._in_flight.pop(self.task, None)
+        await self.ledger._settle(ticket)
+        if cut:
+            raise cut from None
+
+    def _refusal_if_cut(self, error: BaseException) -> Refusal | None:
+        """The task may have been cancelled by `cut`, by its client's leaving, or by both."""
+        place, stopped = self.ticket.place, self.ticket.decision.verdict is OPERATOR_STOP
+        if not (isinstance(error, asyncio.CancelledError) and stopped) or self.task.uncancel():
+            return None
+        text = stop_text(OPERATOR_STOP, place.session, subagent=place.subagent)
+        return Refusal(402, "operator", text)
 
 
 def _unguard(ticket: Ticket) -> None:

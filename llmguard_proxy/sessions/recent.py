@@ -18,10 +18,8 @@ class RecentRecords:
 
     def keep(self, ticket: Ticket) -> None:
         if position := ticket.position:
-            session = ticket.place.session
-            key = thread_key(session, position.thread)
-            if loaded := ticket.draft.hand_over(session_key(session), key):
-                self._by_thread[key] = position.turns, loaded
+            if loaded := ticket.draft.hand_over(session_key(ticket.place.session), position.key):
+                self._by_thread[position.key] = position.turns, loaded
             if len(self._by_thread) > MAX_THREADS:
                 self._by_thread.popitem(last=False)
 

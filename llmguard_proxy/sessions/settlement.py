@@ -2,8 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable
-from itertools import chain, count
+from collections.abc import Iterator
+from itertools import count
 
 from msgspec import Struct
 
@@ -22,7 +22,6 @@ from llmguard_proxy.sessions.records import (
     daily_keys,
     reply_key,
     session_key,
-    thread_key,
 )
 from llmguard_proxy.sessions.ticket import Ticket
 from llmguard_proxy.store.interface import StoreError
@@ -97,6 +96,7 @@ class Settlements:
                     raise
                 except Exception as error:  # it would fail again, and block all behind it
                     self._books.report(Faulted("settling a call", error))
+                    draft.forget()
                 self._strike(session_id, charges[-1].number)
 
     async def write(self, ticket: Ticket, charges: list[Charge], draft: Draft) -> bool:
@@ -104,7 +104,7 @@ class Settlements:
         books, now, key = self._books, time.time(), session_key(ticket.place.session)
         ending = _ending_holds(charges)
         days = {*ticket.accounts, *ending} - {key}
-        await draft.load([key, *days, *chain.from_iterable(map(_keys, charges))])
+        await draft.load([key, *days, *_keys(charges)])
         session = draft.get(key, Session) or _first_record(ticket, now)
         _apply_once(draft, session, charges, books.holds.process)
         books.renew_leases(draft, session, days, now, ending)
@@ -149,16 +149,17 @@ def _ending_holds(charges: list[Charge]) -> dict[str, list[Amount]]:
     return ending
 
 
-def _keys(charge: Charge) -> Iterable[str]:
-    ticket = charge.ticket
-    if ticket.position:
-        yield thread_key(ticket.place.session, ticket.position.thread)
-    if ticket.place.claims:
-        yield ticket.place.claims
-    if ticket.ask.polled:
-        yield reply_key(digest(ticket.ask.polled))
-        if ticket.answer and ticket.answer.history_id:
-            yield reply_key(digest(ticket.answer.history_id))
+def _keys(charges: list[Charge]) -> Iterator[str]:
+    for charge in charges:
+        ticket = charge.ticket
+        if ticket.position:
+            yield ticket.position.key
+        if ticket.place.claims:
+            yield ticket.place.claims
+        if ticket.ask.polled:
+            yield reply_key(digest(ticket.ask.polled))
+            if ticket.answer and ticket.answer.history_id:
+                yield reply_key(digest(ticket.answer.history_id))
 
 
 def _apply_once(draft: Draft, session: Session, charges: list[Charge], process: str) -> None:

@@ -38,6 +38,7 @@ class Position(Struct, kw_only=True):
     """Where the call stands in its thread: all that settling needs of the conversation."""
 
     thread: str
+    key: str  # of that thread's record
     label: str
     step: int
     turns: int

@@ -6,9 +6,10 @@ Statements run on the event loop: each takes less time than handing it to a thre
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -54,6 +55,7 @@ SCHEMA = (
 
 PUT = """INSERT INTO records VALUES (?1, ?2, ?3)
     ON CONFLICT (key) DO UPDATE SET expires = ?2, value = ?3"""
+LIST = "INSERT OR REPLACE INTO listings VALUES (?, ?, ?, ?)"
 ADD = """INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key)
     DO UPDATE SET expires = ?2, value = CAST(value * (expires > ?4) + ?3 AS INTEGER)"""
 
@@ -235,8 +237,7 @@ def _read_batches(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | N
 
 
 def _commit(db: sqlite3.Connection, changes: Sequence[Change]) -> list[bool]:
-    now, results = time.time(), []
-    adds: dict[str, int] = {}
+    results = []
     with db:
         db.execute("BEGIN IMMEDIATE")
         keys = [key for change in changes for key in change.expect]
@@ -245,21 +246,25 @@ def _commit(db: sqlite3.Connection, changes: Sequence[Change]) -> list[bool]:
             results.append(unmoved := change.expect.items() <= values.items())
             if unmoved:
                 values.update(change.put)
-                _write(db, change, now)
-                for key, amount in change.add.items():
-                    adds[key] = adds.get(key, 0) + amount
-        for key, amount in adds.items():
-            db.execute(ADD, (key, now + COUNTER_SECONDS, min(amount, LARGEST), now))
+        _write(db, compress(changes, results), time.time())
     return results
 
 
-def _write(db: sqlite3.Connection, change: Change, now: float) -> None:
-    expires = now + change.keep_seconds
-    for key, value in change.put.items():
-        if value is None:
-            db.execute("DELETE FROM records WHERE key = ?", (key,))
-        else:
-            db.execute(PUT, (key, expires, value))
-    if listing := change.listing:
-        row = listing.id, expires, listing.state, listing.seen
-        db.execute("INSERT OR REPLACE INTO listings VALUES (?, ?, ?, ?)", row)
+def _write(db: sqlite3.Connection, changes: Iterable[Change], now: float) -> None:
+    rows: dict[str, tuple[str, float, bytes]] = {}
+    adds: dict[str, int] = {}
+    for change in changes:
+        expires = now + change.keep_seconds
+        for key, value in change.put.items():
+            if value is None:
+                rows.pop(key, None)
+                db.execute("DELETE FROM records WHERE key = ?", (key,))
+            else:
+                rows[key] = key, expires, value
+        for key, amount in change.add.items():
+            adds[key] = adds.get(key, 0) + amount
+        if listing := change.listing:
+            db.execute(LIST, (listing.id, expires, listing.state, listing.seen))
+    db.executemany(PUT, rows.values())
+    for key, amount in adds.items():
+        db.execute(ADD, (key, now + COUNTER_SECONDS, min(amount, LARGEST), now))

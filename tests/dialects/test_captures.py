@@ -14,7 +14,7 @@ def test_every_client_shows_the_same_call_again():
         [dialect] = [one for name, one in DIALECTS.items() if f"/{name}" in capture["path"]]
         conversation = dialect.read(capture["body"], capture["path"], capture["headers"])
         assert conversation.model == capture["body"]["model"], file.name
-        assert not (conversation.compaction or conversation.structured), file.name
+        assert not (conversation.compaction or conversation.structured()), file.name
         if conversation.previous:
             [opening] = conversation.turns
             assert (len(opening.results), conversation.tools) == (1, None), file.name

@@ -35,7 +35,7 @@ def test_one_run_gives_the_same_turns_in_every_dialect(name):
     conversation = read(name, request(name, *RUN))
     assert list(conversation.turns) == TURNS
     assert conversation.model == "m"
-    assert not (conversation.streamed or conversation.structured or conversation.compaction)
+    assert not (conversation.streamed or conversation.structured() or conversation.compaction)
 
 
 def test_turns_index_like_a_list():
@@ -281,7 +281,7 @@ def test_tools_are_known_only_where_the_list_is_complete(name, options, tools):
     ],
 )
 def test_a_demand_for_structure(name, options, structured):
-    assert read(name, request(name, **options)).structured is structured
+    assert read(name, request(name, **options)).structured() is structured
 
 
 @pytest.mark.parametrize(

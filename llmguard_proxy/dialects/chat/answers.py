@@ -5,26 +5,23 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from llmguard_proxy.dialects.chat.requests import gather, tool_calls
-from llmguard_proxy.dialects.content import read_call, texts_of
+from llmguard_proxy.dialects.chat.requests import read_tool_call, tool_calls
+from llmguard_proxy.dialects.content import read_call, text_of, texts_of
 from llmguard_proxy.dialects.interface import Meter
 from llmguard_proxy.dialects.metering import EventMeter
 from llmguard_proxy.dialects.sse import DONE
-from llmguard_proxy.dialects.turns import Draft
 from llmguard_proxy.dialects.usage import read_cost, read_openai_usage
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text
 from llmguard_proxy.domain import Answer, Json, ToolCall
 
 
 def read_answer(body: Json) -> Answer:
-    draft = Draft()
-    gather(draft, {**_first_choice(body, "message"), "role": "assistant"})
-    figures = _figures(body)
+    message, figures = _first_choice(body, "message"), _figures(body)
     return Answer(
         id=as_text(body.get("id")),
         model=as_text(body.get("model")),
-        text=draft.text,
-        calls=tuple(draft.calls),
+        text=text_of(message.get("content")),
+        calls=tuple(map(read_tool_call, tool_calls(message))),
         usage=(usage := read_openai_usage(figures)),
         cost=read_cost(figures),
         output_chars=0 if usage and usage.total else _output_chars(body, "message"),
@@ -100,8 +97,7 @@ class _Reader:
 
     def take_text(self, event: Json) -> str:
         self._take_names(event)
-        content = _first_choice(event, "delta").get("content")
-        return content if isinstance(content, str) else "".join(texts_of(content))
+        return text_of(_first_choice(event, "delta").get("content"))
 
     def _take_names(self, event: Json) -> None:
         if not self._answer.model:

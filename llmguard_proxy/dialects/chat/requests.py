@@ -10,7 +10,7 @@ from llmguard_proxy.dialects.content import (
     print_voice,
     read_call,
     read_result,
-    texts_of,
+    text_of,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.dialects.turns import (
@@ -38,8 +38,10 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         voice=lambda: print_voice(leading_system_texts(messages), names),
         tools=frozenset(names) if names and all(names) else None,
         streamed=body.get("stream") is True,
-        structured=demands_format(body.get("response_format"))
-        or demands_tool(body.get("tool_choice") or body.get("function_call")),
+        structured=lambda: (
+            demands_format(body.get("response_format"))
+            or demands_tool(body.get("tool_choice") or body.get("function_call"))
+        ),
         compaction=asks_for_summary(turns[-1].last_said),
     )
 
@@ -51,15 +53,17 @@ def _deployment(path: str) -> str:
 
 def _tool_names(body: Json) -> list[str]:
     """A built-in tool has an empty name here."""
-    tools = [tool.get("function") or tool.get("custom") for tool in as_dicts(body.get("tools"))]
-    return [as_text(as_dict(tool).get("name")) for tool in tools + as_dicts(body.get("functions"))]
+    tools = as_dicts(body.get("tools"))
+    if "functions" in body:
+        tools += [{"function": function} for function in as_dicts(body["functions"])]
+    return [as_text(as_dict(t.get("function") or t.get("custom")).get("name")) for t in tools]
 
 
 def gather(draft: Draft, message: Json) -> None:
     role, content = message.get("role"), message.get("content")
     if role == "assistant":
-        draft.text += "".join(texts_of(content))
-        draft.calls += map(_read_tool_call, tool_calls(message))
+        draft.text += text_of(content)
+        draft.calls += map(read_tool_call, tool_calls(message))
     elif role in ("tool", "function"):
         draft.results.append(read_result(message.get("tool_call_id"), content))
     elif role == "user":
@@ -74,8 +78,8 @@ def tool_calls(message: Json) -> list[Json]:
     return calls
 
 
-def _read_tool_call(call: Json) -> ToolCall:
-    if custom := as_dict(call.get("custom")):
+def read_tool_call(call: Json) -> ToolCall:
+    if "custom" in call and (custom := as_dict(call["custom"])):
         return ToolCall(*map(as_text, (call.get("id"), custom.get("name"), custom.get("input"))))
     function = as_dict(call.get("function"))
     return read_call(call.get("id"), function.get("name"), function.get("arguments"))

@@ -70,7 +70,7 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         voice=lambda: print_voice((as_text(part.get("text")) for part in system), names),
         tools=frozenset(names) if lists_every_tool else None,
         streamed=is_streamed(path),
-        structured=_demands_structure(request),
+        structured=lambda: _demands_structure(request),
         compaction=asks_for_summary(turns[-1].last_said),
     )
 

@@ -10,6 +10,7 @@ from llmguard_proxy.dialects.content import (
     print_voice,
     read_call,
     read_result,
+    text_of,
     texts_of,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
@@ -37,7 +38,7 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         voice=lambda: print_voice(_system_texts(body), names),
         tools=frozenset(names) if names and _lists_every_tool(body, names, roles) else None,
         streamed=body.get("stream") is True,
-        structured=_demands_structure(body) or "StructuredOutput" in names,
+        structured=lambda: _demands_structure(body) or "StructuredOutput" in names,
         compaction=isinstance(body.get("compaction"), dict)
         or asks_for_summary(turns[-1].last_said),
         previous=previous_id(body) or None,
@@ -77,7 +78,7 @@ def _demands_structure(body: Json) -> bool:
 def gather(draft: Draft, message: Json) -> None:
     role, content = message.get("role"), message.get("content")
     if role == "assistant":
-        draft.text += "".join(texts_of(content))
+        draft.text += text_of(content)
         for call in blocks_of(message, "tool_use"):
             draft.calls.append(read_call(call.get("id"), call.get("name"), call.get("input")))
     elif role == "user":

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from llmguard_proxy.dialects.content import print_media, read_call, read_result, texts_of
+from llmguard_proxy.dialects.content import print_media, read_call, read_result, text_of
 from llmguard_proxy.dialects.own_ids import LOST_ANSWER, is_own_id
 from llmguard_proxy.dialects.turns import Draft, column
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, canonical
@@ -78,7 +78,7 @@ def gather(draft: Draft, item: Json) -> None:
     elif kind in _OUTPUTS:
         draft.results.append(_read_output(kind, item))
     elif kind == "assistant":
-        draft.text += "".join(texts_of(item.get("content")))
+        draft.text += text_of(item.get("content"))
     elif kind == "user":
         draft.add_user_content(item.get("content"))
     elif kind == "item_reference" and is_own_id(item.get("id")):

@@ -34,8 +34,10 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         voice=lambda: _print_voice(body, items),
         tools=None if has_other_tools else _listed_tools(as_dicts(body.get("tools"))),
         streamed=body.get("stream") is True,
-        structured=demands_format(as_dict(body.get("text")).get("format"))
-        or demands_tool(body.get("tool_choice")),
+        structured=lambda: (
+            demands_format(as_dict(body.get("text")).get("format"))
+            or demands_tool(body.get("tool_choice"))
+        ),
         compaction=_declares_compaction(path, headers, kinds)
         or asks_for_summary(turns[-1].last_said),
         previous=previous or None,

@@ -60,14 +60,20 @@ def _begin_run(evidence: Evidence) -> None:
 
 def _record(evidence: Evidence, pairs: list[Pair], settings: Loops, seconds: float | None) -> None:
     """A new thought or plan is neither a repeat nor progress. An ignored tool is never a repeat."""
-    acts = [pair for pair in pairs if pair.kind is not Kind.NEW or pair.call.role != "thinks"]
-    counted = [pair for pair in acts if pair.call.name not in settings.ignore_tools]
-    news = [pair for pair in acts if pair.kind is Kind.NEW]
+    counted, news, ignored = [], False, False
+    for pair in pairs:
+        if pair.kind is Kind.NEW and pair.call.role == "thinks":
+            continue
+        news = news or pair.kind is Kind.NEW
+        if pair.call.name in settings.ignore_tools:
+            ignored = True
+        else:
+            counted.append(pair)
     if evidence.skipped and counted and evidence.seen.endswith(counted[0].key):
         _count_first_thought(evidence, counted)
     if news:
         evidence.stall, evidence.wait = Stall(), None
-        if settings.allow_progress and len(counted) < len(acts):
+        if ignored and settings.allow_progress:
             evidence.steps, evidence.rut = [], Rut()
     evidence.skipped = not counted
     if counted:
