@@ -1,15 +1,28 @@
-"""Connections to providers, from aiohttp's pool: DNS, TLS and the environment's proxy."""
+"""Connections to providers. aiohttp dials them: DNS, TLS and the environment's proxy.
+
+Each has a deadline, whether it lies idle or its answer is awaited, and one timer watches them all.
+aiohttp's own pool would set a new timer for every request and every chunk of a stream.
+"""
 
 import asyncio
 import ssl
+import time
 import urllib.request
+from collections import defaultdict
+from collections.abc import Hashable
 from functools import lru_cache
+from math import inf
 from pathlib import Path
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from msgspec import Struct
 from yarl import URL
+
+# Servers close an idle connection after a minute or so, and one that is closing fails its call.
+KEEP_SECONDS = 15
+WATCH_SECONDS = 0.1
 
 
 class Address(Struct, frozen=True):
@@ -17,22 +30,75 @@ class Address(Struct, frozen=True):
 
     request: aiohttp.ClientRequest  # never sent; its headers are Host and any credentials
     target: str  # for the request line
+    origin: Hashable  # addresses that share it can share a connection
+
+
+class Link(Struct, eq=False):
+    """One connection."""
+
+    origin: Hashable
+    connection: Connection
+    protocol: ResponseHandler
+    deadline: float = inf
+    method: str = ""  # that its parser was set up for
+    content: aiohttp.StreamReader | None = None  # of the answer that is coming in
+
+    def wait_at_most(self, seconds: float | None) -> None:
+        self.deadline = time.monotonic() + seconds if seconds else inf
 
 
 class Connections:
     def __init__(self) -> None:
-        self._pool = aiohttp.TCPConnector(limit=0)
+        self._connector = aiohttp.TCPConnector(limit=0)
+        self._open: set[Link] = set()
+        self._idle: defaultdict[Hashable, dict[Link, None]] = defaultdict(dict)  # newest last
+        self._timer: asyncio.TimerHandle | None = None
         self.address = lru_cache(maxsize=256)(_address)
 
-    async def open(self, address: Address, seconds: float | None) -> Connection:
-        """An idle one, if there is one."""
+    def take_idle(self, address: Address) -> Link | None:
+        idle = self._idle[address.origin]
+        while idle:
+            link, _ = idle.popitem()
+            if link.protocol.is_connected() and not link.protocol.should_close:
+                return link
+            self.drop(link)
+        return None
+
+    async def dial(self, address: Address, seconds: float | None) -> Link:
+        timeout = aiohttp.ClientTimeout(total=None, connect=seconds)
         try:
-            return await self._pool.connect(address.request, [], _connect_timeout(seconds))
+            connection = await self._connector.connect(address.request, [], timeout)
         except TimeoutError as error:
             raise aiohttp.ConnectionTimeoutError from error
+        assert connection.protocol is not None
+        self._open.add(link := Link(address.origin, connection, connection.protocol))
+        if not self._timer:
+            self._watch()
+        return link
+
+    def keep(self, link: Link) -> None:
+        link.content = None
+        link.wait_at_most(KEEP_SECONDS)
+        self._idle[link.origin][link] = None
+
+    def drop(self, link: Link) -> None:
+        self._open.discard(link)
+        self._idle[link.origin].pop(link, None)
+        if transport := link.connection.transport:
+            transport.abort()  # closing would wait for the provider to read what is unsent
+        link.connection.close()
 
     async def close(self) -> None:
-        await self._pool.close()
+        for link in list(self._open):
+            self.drop(link)
+        await self._connector.close()
+
+    def _watch(self) -> None:
+        now, loop = time.monotonic(), asyncio.get_running_loop()
+        for link in [link for link in self._open if link.deadline <= now]:
+            (link.content or link.protocol).set_exception(TimeoutError())
+            self.drop(link)
+        self._timer = loop.call_later(WATCH_SECONDS, self._watch) if self._open else None
 
 
 def _address(encoded_url: str, ca_file: Path | None) -> Address:
@@ -46,14 +112,13 @@ def _address(encoded_url: str, ca_file: Path | None) -> Address:
         ssl=_trusting(ca_file) if ca_file else True,
         loop=asyncio.get_running_loop(),
     )
-    # A proxy tunnels TLS, but reads anything else, and needs the whole URL for that.
-    is_read_by_proxy = proxy and not request.is_ssl()
-    return Address(request, str(url.with_user(None)) if is_read_by_proxy else url.raw_path_qs)
-
-
-@lru_cache(maxsize=64)
-def _connect_timeout(seconds: float | None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=None, connect=seconds)
+    if not proxy or request.is_ssl():
+        return Address(request, url.raw_path_qs, request.connection_key)
+    # With no TLS there is no tunnel: the proxy reads each request, and needs more in it.
+    if proxy.user or proxy.password:
+        credentials = aiohttp.encode_basic_auth(proxy.user or "", proxy.password or "")
+        request.headers["Proxy-Authorization"] = credentials
+    return Address(request, str(url.with_user(None)), request.connection_key)
 
 
 @lru_cache(maxsize=64)

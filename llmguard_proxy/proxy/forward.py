@@ -10,7 +10,6 @@ from llmguard_proxy.dialects import wire
 from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.domain import Refusal
 from llmguard_proxy.events import Retried
-from llmguard_proxy.proxy import upstream
 from llmguard_proxy.proxy.call import Call
 from llmguard_proxy.proxy.connections import Connections
 from llmguard_proxy.proxy.retry import MAY_BE_BILLED, Failure, Rejected, delay_before_retry
@@ -56,10 +55,9 @@ async def _attempt(
     call: Call, ticket: Ticket, connections: Connections, outgoing: Outgoing
 ) -> Incoming:
     """A stream counts as begun at its first bytes, so one that dies before them is retried."""
-    connect, idle = ticket.rules.policy.timeouts.connect, ticket.rules.idle_seconds
     ticket.sent = True
-    exchange = await upstream.send(connections, outgoing, connect, idle, ticket.reached_provider)
-    call.exchange = exchange
+    exchange = call.exchange = Exchange(connections, ticket.rules.idle_seconds)
+    await exchange.begin(outgoing, ticket.rules.policy.timeouts.connect, ticket.reached_provider)
     ticket.billable = exchange.status < 300
     first = await exchange.read_some()
     call.event.first_byte_seconds = time.perf_counter() - call.forwarded_at

@@ -9,16 +9,15 @@ import asyncio
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, StreamWriter
 from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from llmguard_proxy.proxy.connections import Address, Connections
+from llmguard_proxy.proxy.connections import Address, Connections, Link
 from llmguard_proxy.proxy.retry import Unanswered
 
 # For one header, both ways. aiohttp's own 8 kB is less than some bearer tokens.
@@ -47,85 +46,103 @@ class NoAnswer(Exception):
 
 
 class Exchange:
-    """A request and its answer. It has a connection until the answer ends or `close` is called."""
+    """A request and its answer. It has its link until the answer ends or `close` is called."""
 
     status: int
     headers: CIMultiDictProxy[str]
     content: aiohttp.StreamReader
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connections: Connections, timeout: float | None) -> None:
+        self._connections, self._timeout = connections, timeout
+        self._link: Link | None = None
         self._upload: asyncio.Task[None] | None = None
 
     async def begin(
-        self, address: Address, outgoing: Outgoing, idle: float | None, on_sent: Callable[[], None]
+        self, outgoing: Outgoing, connect: float | None, on_sent: Callable[[], None]
     ) -> None:
-        """Send the request, and wait for the answer's headers."""
-        protocol, loop = self._connection.protocol, asyncio.get_running_loop()
-        assert protocol is not None
-        protocol.set_response_params(
-            skip_payload=outgoing.method == "HEAD",
-            read_until_eof=True,
-            read_timeout=idle,
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-        )
-        writer, line = StreamWriter(protocol, loop), f"{outgoing.method} {address.target} HTTP/1.1"
+        """Send the request, and wait for the answer's headers.
+
+        `on_sent` is called when the provider has the whole request, and so may bill for it.
+        """
+        connections = self._connections
+        address = connections.address(outgoing.url, outgoing.ca_file)
+        try:
+            link = connections.take_idle(address) or await connections.dial(address, connect)
+            self._link = link
+            link.wait_at_most(self._timeout)
+            await self._send(link, address, outgoing, on_sent)
+            head, self.content = await link.protocol.read()
+            while head.code < 200:  # such as 103 Early Hints
+                head, self.content = await link.protocol.read()
+        except FAULTS as error:
+            self.close()
+            raise _translated(error) from None
+        self.status, self.headers = head.code, head.headers
+        link.content, link.deadline = self.content, inf
+        self.content.on_eof(self._release)
+
+    async def read_some(self) -> bytes:
+        """Empty at the end. Only time spent waiting here counts as the provider's silence."""
+        if self._link:
+            self._link.wait_at_most(self._timeout)
+        try:
+            chunk = await self.content.readany()
+        except FAULTS as error:
+            self.close()
+            raise _translated(error) from None
+        if self._link:
+            self._link.deadline = inf
+        return chunk
+
+    def close(self) -> None:
+        if self._upload:
+            self._upload.cancel()
+        if self._link:
+            self._connections.drop(self._link)
+            self._link = None
+
+    async def _send(
+        self, link: Link, address: Address, outgoing: Outgoing, on_sent: Callable[[], None]
+    ) -> None:
+        if link.method != outgoing.method:
+            _set_parser(link, outgoing.method)
+        loop, line = asyncio.get_running_loop(), f"{outgoing.method} {address.target} HTTP/1.1"
+        writer = StreamWriter(link.protocol, loop)
         await writer.write_headers(line, _headers(address, outgoing))
-        protocol.start_timeout()
         if len(outgoing.body) <= PIECE_BYTES:
             await writer.write(outgoing.body, drain=False)
             on_sent()
         else:  # on the side, since the provider may refuse it without reading on
-            self._upload = loop.create_task(_upload(protocol, writer, outgoing.body, on_sent))
-        head, self.content = await protocol.read()
-        while head.code < 200:  # such as 103 Early Hints, at which aiohttp stops its own clock
-            head, self.content = await asyncio.wait_for(protocol.read(), idle)
-        self.status, self.headers = head.code, head.headers
-        self.content.on_eof(self._release)
+            self._upload = loop.create_task(self._send_pieces(link, writer, outgoing.body, on_sent))
 
-    async def read_some(self) -> bytes:
-        """Empty at the end."""
-        try:
-            return await self.content.readany()
-        except FAULTS as error:
-            self.close()
-            raise _translated(error) from None
-
-    def close(self) -> None:
-        """Does nothing once the connection is back in the pool."""
-        if self._upload:
-            self._upload.cancel()
-        if transport := self._connection.transport:
-            transport.abort()  # closing would wait for the provider to read what is unsent
-        self._connection.close()
+    async def _send_pieces(
+        self, link: Link, writer: StreamWriter, body: bytes, on_sent: Callable[[], None]
+    ) -> None:
+        with suppress(ConnectionError):  # whoever waits for the answer hears of it too
+            for start in range(0, len(body), PIECE_BYTES):
+                await writer.write(memoryview(body)[start : start + PIECE_BYTES])
+                if not link.content:
+                    link.wait_at_most(self._timeout)  # a provider that reads is not silent
+            on_sent()
 
     def _release(self) -> None:
-        if self._upload and not self._upload.done():
-            self.close()  # the provider would take the next request for the rest of this one
+        # After half an upload, the provider would take the next request for the rest of it.
+        all_sent = not self._upload or self._upload.done()
+        if self._link and all_sent and not self._link.protocol.should_close:
+            self._connections.keep(self._link)
+            self._link = None
         else:
-            self._connection.release()
+            self.close()
 
 
-async def send(
-    connections: Connections,
-    outgoing: Outgoing,
-    connect: float | None,
-    idle: float | None,
-    on_sent: Callable[[], None],
-) -> Exchange:
-    """`on_sent` is called when the provider has the whole request, and so may bill for it."""
-    address = connections.address(outgoing.url, outgoing.ca_file)
-    try:
-        exchange = Exchange(await connections.open(address, connect))
-        try:
-            await exchange.begin(address, outgoing, idle, on_sent)
-        except BaseException:
-            exchange.close()
-            raise
-    except FAULTS as error:
-        raise _translated(error) from None
-    return exchange
+def _set_parser(link: Link, method: str) -> None:
+    link.method = method
+    link.protocol.set_response_params(
+        skip_payload=method == "HEAD",
+        read_until_eof=True,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+    )
 
 
 def _headers(address: Address, outgoing: Outgoing) -> CIMultiDict[str]:
@@ -134,16 +151,6 @@ def _headers(address: Address, outgoing: Outgoing) -> CIMultiDict[str]:
     if outgoing.body or outgoing.method not in aiohttp.ClientRequest.GET_METHODS:
         headers["Content-Length"] = str(len(outgoing.body))
     return headers
-
-
-async def _upload(
-    protocol: ResponseHandler, writer: StreamWriter, body: bytes, on_sent: Callable[[], None]
-) -> None:
-    with suppress(ConnectionError):  # whoever waits for the answer hears of it too
-        for start in range(0, len(body), PIECE_BYTES):
-            await writer.write(memoryview(body)[start : start + PIECE_BYTES])
-            protocol.start_timeout()  # a provider that reads is not silent
-        on_sent()
 
 
 def _translated(error: Exception) -> NoAnswer:

@@ -1,6 +1,7 @@
 """HTTP towards the provider, against servers that speak it by hand."""
 
 import asyncio
+import gzip
 import json
 import ssl
 from base64 import b64encode
@@ -97,6 +98,46 @@ async def test_a_connection_that_the_provider_has_closed_is_not_used(start, list
     await noticed.wait()
 
     assert (await proxy.post(chat())).status == 200
+
+
+async def test_answers_of_every_kind_can_follow_each_other_on_a_connection(start, listen):
+    async def talk(reader, writer):
+        for _, answer in script:
+            await read_request(reader)
+            writer.write(answer)
+        await reader.read()
+
+    packed, head = gzip.compress(ANSWER), b"HTTP/1.1 200 OK\r\n" + JSON
+    zipped = head + b"Content-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(packed) + packed
+    chunks = b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(ANSWER), ANSWER)
+    posts = [("POST", answer) for answer in (zipped, OK, head + chunks, zipped, zipped)]
+    script = [*posts, ("HEAD", OK.removesuffix(ANSWER)), ("GET", OK)]
+    proxy = await start(upstream=await listen(talk), retry=ONE_TRY, timeouts={"idle": 5})
+
+    bodies = [(await proxy.send(method, "/v1/things")).body for method, _ in script]
+
+    assert bodies == [*[ANSWER] * 5, b"", ANSWER]
+
+
+async def test_an_answer_that_nobody_asked_for_goes_to_nobody(start, listen):
+    stray = b"HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n"
+    proxy = await start(upstream=await listen(answering(OK + stray)), retry=ONE_TRY)
+
+    assert [(await proxy.post(chat())).status for _ in range(2)] == [200, 200]
+
+
+async def test_an_idle_connection_is_closed(start, listen, monkeypatch):
+    async def talk(reader, writer):
+        await read_request(reader)
+        writer.write(OK)
+        rest.set_result(await reader.read())
+
+    monkeypatch.setattr("llmguard_proxy.proxy.connections.KEEP_SECONDS", 0.01)
+    rest = asyncio.get_running_loop().create_future()
+
+    await (await start(upstream=await listen(talk))).post(chat())
+
+    assert await rest == b""
 
 
 async def test_an_answer_may_end_with_its_connection(start, listen):
@@ -217,13 +258,14 @@ async def test_the_environments_proxy_gets_its_credentials_and_the_provider_does
     plain = {"plain": {"base_url": f"http://localhost:{port}"}}
     proxy = await serve(upstream=f"https://localhost:{port}", upstreams=plain)
 
-    for path in (CHAT, CHAT, f"/u/plain{CHAT}", f"/u/plain{CHAT}"):
+    for path in (CHAT, CHAT, f"/u/plain{CHAT}", f"/u/plain{CHAT}?again"):
         assert (await proxy.post(chat(), path)).status == 200
 
     credentials = "Basic " + b64encode(b"me:secret").decode()
     assert asked == [
         (f"CONNECT localhost:{port} HTTP/1.1", credentials),
-        *[(f"POST http://localhost:{port}{CHAT} HTTP/1.1", credentials)] * 2,
+        (f"POST http://localhost:{port}{CHAT} HTTP/1.1", credentials),
+        (f"POST http://localhost:{port}{CHAT}?again HTTP/1.1", credentials),
     ]
     assert [each.path for each in provider.received] == [CHAT, CHAT]
     assert not any("Proxy-Authorization" in each.headers for each in provider.received)
