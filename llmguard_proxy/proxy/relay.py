@@ -18,6 +18,7 @@ from llmguard_proxy.proxy import headers
 from llmguard_proxy.proxy.call import Call
 from llmguard_proxy.proxy.forward import Incoming
 from llmguard_proxy.proxy.upstream import NoAnswer
+from llmguard_proxy.proxy.whole import whole_answer
 from llmguard_proxy.sessions.ticket import Ticket
 
 
@@ -53,7 +54,7 @@ async def complete(
     if response is None:
         passing = headers.to_client(provider.headers)
         headers.add_own(passing, ticket)
-        response = web.Response(body=last, status=provider.status, headers=passing)
+        response = whole_answer(call.request, provider.status, passing, last)
     elif provider.content.at_eof():
         await response.write_eof(last)
     else:

@@ -8,6 +8,7 @@ import zlib
 import aiohttp
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from llmguard_proxy.proxy.intake import zstd
 from tests.support.chats import chat, repeats
@@ -57,6 +58,26 @@ async def test_headers_pass_both_ways_but_ours_and_the_hops(start, provider):
     assert provider.received[1].headers["Authorization"] == headers["Authorization"]
     assert reply.headers["X-Request-Id"] == "r1"
     assert reply.headers.getall("Set-Cookie") == ["a=1", "b=2"]
+
+
+@pytest.mark.parametrize("version", [b"HTTP/1.0", b"HTTP/1.1\r\nConnection: close"])
+async def test_a_client_that_reads_until_the_connection_closes_is_not_kept_waiting(start, version):
+    url = URL((await start()).url)
+    body = json.dumps(chat()).encode()
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+    writer.write(b"POST /v1/chat/completions %b\r\nHost: proxy\r\n" % version)
+    writer.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+
+    answer = await reader.read()
+
+    writer.close()
+    assert json.loads(answer.partition(b"\r\n\r\n")[2]) == completion()
+
+
+async def test_a_client_that_asks_before_it_sends_its_body_is_told_to_go_on(start):
+    answer = await (await start()).send("POST", "/v1/chat/completions", json=chat(), expect100=True)
+
+    assert answer.json == completion()
 
 
 async def test_a_redirect_is_the_clients_to_follow(start, provider):
