@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,15 +29,16 @@ T = TypeVar("T")
 APPLICATION_ID = int.from_bytes(b"LLMG")
 
 # Rows that one statement names or sweeps. Old builds of SQLite allow 999 parameters.
-BATCH = 500
+BATCH = 300
 
 # Between tries at a locked file. Most locks last well under a millisecond.
 LONGEST_PAUSE = 0.05
 
-# Changes wait for others to share their transaction while the event loop has work, up to this long.
+# While the event loop has other work, changes wait to share a transaction and its cost: for at
+# most this long, and this many turns of the loop. A turn shorter than the last figure had no work.
 GATHER_SECONDS = 0.005
-# A turn of the loop that takes less than this had nothing to do.
-EMPTY_TURN_SECONDS = 0.000_03
+GATHER_TURNS = 12
+EMPTY_TURN_SECONDS = 30e-6
 
 # Another process may be creating the same file, and no call is waiting yet.
 OPENING_SECONDS = 5
@@ -53,8 +54,6 @@ SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 
-PUT = """INSERT INTO records VALUES (?1, ?2, ?3)
-    ON CONFLICT (key) DO UPDATE SET expires = ?2, value = ?3"""
 LIST = "INSERT OR REPLACE INTO listings VALUES (?, ?, ?, ?)"
 ADD = """INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key)
     DO UPDATE SET expires = ?2, value = CAST(value * (expires > ?4) + ?3 AS INTEGER)"""
@@ -87,17 +86,18 @@ class SqliteStore:
         loop = asyncio.get_running_loop()
         if not self._queued:
             began = time.perf_counter()
-            loop.call_soon(self._gather, loop, began, began)
+            loop.call_soon(self._gather, began, began, 1)
         outcome: asyncio.Future[bool | None] = loop.create_future()
         self._queued.append((change, outcome))
         if (written := await outcome) is not None:
             return written
         return (await _when_unlocked(DEADLINE_SECONDS, _commit, self._db, [change]))[0]
 
-    def _gather(self, loop: asyncio.AbstractEventLoop, began: float, last_turn: float) -> None:
+    def _gather(self, began: float, last_turn: float, turns: int) -> None:
         now = time.perf_counter()
-        if now - last_turn > EMPTY_TURN_SECONDS and now - began < GATHER_SECONDS:
-            loop.call_soon(self._gather, loop, began, now)
+        is_busy = now - last_turn > EMPTY_TURN_SECONDS
+        if is_busy and turns < GATHER_TURNS and now - began < GATHER_SECONDS:
+            asyncio.get_running_loop().call_soon(self._gather, began, now, turns + 1)
         else:
             self._commit_queued()
 
@@ -223,6 +223,13 @@ def _select(count: int) -> str:
         CROSS JOIN records ON key = column1 WHERE expires > ?"""
 
 
+@cache
+def _upsert(count: int) -> str:
+    """OR FAIL spares it a journal of its own: an error undoes the whole transaction anyway."""
+    return f"""INSERT OR FAIL INTO records VALUES {",".join(["(?, ?, ?)"] * count)}
+        ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, value = excluded.value"""
+
+
 def _read_many(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:
     with db:
         db.execute("BEGIN")
@@ -265,6 +272,9 @@ def _write(db: sqlite3.Connection, changes: Iterable[Change], now: float) -> Non
             adds[key] = adds.get(key, 0) + amount
         if listing := change.listing:
             db.execute(LIST, (listing.id, expires, listing.state, listing.seen))
-    db.executemany(PUT, rows.values())
+    values = list(chain.from_iterable(rows.values()))
+    for at in range(0, len(values), 3 * BATCH):
+        some = values[at : at + 3 * BATCH]
+        db.execute(_upsert(len(some) // 3), some)
     for key, amount in adds.items():
         db.execute(ADD, (key, now + COUNTER_SECONDS, min(amount, LARGEST), now))

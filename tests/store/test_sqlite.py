@@ -1,6 +1,7 @@
 import asyncio
 import sqlite3
 import stat
+import time
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from llmguard_proxy.config.places import state_folder
 from llmguard_proxy.domain import UserError
 from llmguard_proxy.store.interface import FORMAT, Change, Listing, StoreError
+from llmguard_proxy.store.sqlite import GATHER_TURNS
 
 WRITE = Change(60, put={"a": b"1"})
 
@@ -119,3 +121,28 @@ async def test_a_sweep_removes_only_what_has_expired_and_lets_others_run(opened,
 
     assert sql(file, "SELECT count(*), min(key % 2) FROM records") == [(2000, 1)]
     assert sql(file, "SELECT key FROM listings") == [("new",)]
+
+
+async def test_changes_that_share_a_transaction_take_effect_in_order(opened, file):
+    store = await opened(str(file))
+    changes = [
+        Change(60, {"a": None}, {"a": b"1", "b": b"1", "c": None}, {"n": 1}),
+        Change(60, {"a": None}, {"a": b"late", "d": b"late"}, {"n": 10}),
+        Change(60, {"a": b"1"}, {"a": b"2", "b": None, "c": b"2"}, {"n": 100}),
+    ]
+
+    assert await asyncio.gather(*map(store.commit, changes)) == [True, False, True]
+    assert await store.read([*"abcdn"]) == [b"2", None, b"2", None, b"101"]
+
+
+async def test_a_loop_that_never_rests_does_not_hold_a_change_back(opened, file):
+    store = await opened(str(file))
+    commit, turns = asyncio.create_task(store.commit(WRITE)), 0
+
+    while not commit.done():
+        time.sleep(0.0001)  # noqa: ASYNC251
+        turns += 1
+        await asyncio.sleep(0)
+
+    assert commit.result()
+    assert turns < 2 * GATHER_TURNS
