@@ -58,7 +58,7 @@ class PriceList:
         self, usage: Usage, models: Iterable[str], url: str, prices: Mapping[str, Price], now: float
     ) -> int | None:
         """By the first of these names that has a price. `url` tells whose prices apply."""
-        names = [model for model in models if model]
+        names = list(filter(None, models))
         for name in names:
             if name in prices:
                 return _configured(prices[name]).of(usage)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from llmguard_proxy.dialects.content import join_media, media_of, texts_of
+from llmguard_proxy.dialects.wire import is_dict
 from llmguard_proxy.domain import Json, ToolCall, ToolResult, Turn
 
 
@@ -66,9 +67,8 @@ class Turns(Sequence[Turn]):
 
     def _read_turn(self, index: int) -> Turn:
         draft = Draft()
-        for item in self._items[self._bounds[index] : self._bounds[index + 1]]:
-            if isinstance(item, dict):
-                self._gather(draft, item)
+        for item in filter(is_dict, self._items[self._bounds[index] : self._bounds[index + 1]]):
+            self._gather(draft, item)
         turn = self._read[index] = draft.finish()
         return turn
 

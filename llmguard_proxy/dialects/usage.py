@@ -14,8 +14,8 @@ def is_count(value: object, limit: int = _MAX_TOKENS) -> bool:
 
 def count(figures: Json, *names: str) -> int:
     """The first of these fields that holds a count above zero, or zero."""
-    for name in names:
-        if (value := figures.get(name)) and is_count(value):
+    for value in filter(None, map(figures.get, names)):
+        if is_count(value):
             return int(value)
     return 0
 

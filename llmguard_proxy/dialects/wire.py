@@ -17,7 +17,6 @@ from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.domain import Json
 
 _decode = msgspec.json.Decoder().decode
-_is_dict = dict.__instancecheck__
 
 
 class _NotFinite(float):
@@ -73,6 +72,9 @@ def _dumps_anything(value: object, *, sort_keys: bool) -> bytes:
 # Any field may hold any value. These make a value of the wrong type read as an absent one.
 
 
+is_dict = dict.__instancecheck__
+
+
 def as_dict(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
@@ -82,4 +84,4 @@ def as_text(value: object) -> str:
 
 
 def as_dicts(value: object) -> list[Json]:
-    return [*filter(_is_dict, value)] if isinstance(value, list) else []
+    return [*filter(is_dict, value)] if isinstance(value, list) else []

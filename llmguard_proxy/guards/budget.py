@@ -45,7 +45,7 @@ class Share(Struct, frozen=True):
 
 
 def fullness(spent: Amount, caps: Caps) -> float:
-    """The largest share of a limit that is used. Most calls need no closer look than this."""
+    """The largest share of a limit that is used."""
     return max(
         spent.tokens / caps.tokens if caps.tokens else 0,
         spent.cost / caps.cost if caps.cost else 0,
@@ -54,8 +54,6 @@ def fullness(spent: Amount, caps: Caps) -> float:
 
 
 def judge(spent: Amount, caps: Caps) -> Verdict | None:
-    if fullness(spent, caps) < 1:
-        return None
     for reason, used, limit in _gauges(spent, caps):
         if used >= limit:
             finding = f"This session has reached its limit: {_reading(reason, used, limit)} used."
@@ -104,8 +102,6 @@ def is_full(spent: Amount, held: Amount, caps: Caps) -> bool:
 
 def shares_passed(spent: Amount, caps: Caps, shares: Sequence[float]) -> list[Share]:
     """Lowest first within each budget."""
-    if not shares or fullness(spent, caps) < min(shares):
-        return []
     return [
         Share(f"{reason}:{share}:{limit}", share, _nearing(reason, used, limit))
         for reason, used, limit in _gauges(spent, caps)

@@ -22,7 +22,7 @@ def judge(step: int, limits: Limits) -> Verdict | None:
 
 def shares_passed(step: int, limits: Limits) -> list[Share]:
     limit = limits.run_steps
-    if limit is None or not min(limits.nudge_at, default=1) <= step / limit < 1:
+    if limit is None or step >= limit:
         return []
     return [
         Share(f"step_limit:{share}:{limit}", share, _nearing(step, limit))

@@ -68,7 +68,8 @@ async def read(body: Body, route: Route, headers: Mapping[str, str], allowance: 
 
 def estimate_tokens(plain: bytes) -> int:
     size, blobs = len(plain), 0
-    if any(map(BASE64.match, repeat(plain), range(0, size, BLOB_PROBE_BYTES))):
+    probes = range(BLOB_PROBE_BYTES, size, BLOB_PROBE_BYTES)
+    if probes and any(map(BASE64.match, repeat(plain), probes)):
         for blob in BLOB.finditer(plain):
             size, blobs = size - (blob.end() - blob.start()), blobs + 1
     return size // CHARS_PER_TOKEN + blobs * BLOB_TOKENS

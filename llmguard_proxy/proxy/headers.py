@@ -67,7 +67,7 @@ def _passing(received: CIMultiDictProxy[str], unwanted: re.Pattern[str]) -> CIMu
     return headers
 
 
-@lru_cache(maxsize=32)  # a client or a provider sends the same names each time
+@lru_cache(maxsize=16)  # a client or a provider sends the same names each time
 def _among(names: tuple[str, ...], unwanted: re.Pattern[str]) -> tuple[str, ...]:
     return tuple(filter(unwanted.fullmatch, names))
 

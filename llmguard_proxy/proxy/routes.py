@@ -54,7 +54,7 @@ def find_route(method: str, raw_path: str, headers: Mapping[str, str]) -> Route:
     return _route(method, raw_path, _vouched_for(headers), _has_anthropic_key(headers))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _route(method: str, raw_path: str, vouched: Provider | None, anthropic_key: bool) -> Route:
     prefixes: dict[str, str] = {}
     while (prefix := PREFIX.match(raw_path)) and prefix[1] not in prefixes:

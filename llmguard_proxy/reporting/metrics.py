@@ -1,6 +1,8 @@
 """Prometheus metrics. Labels are bounded, and counters start at zero, for `increase` to see."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import get_args, get_type_hints
 
 from prometheus_client import (
@@ -20,8 +22,9 @@ from llmguard_proxy.reporting.text import plain
 # The text format that every Prometheus reads; the library has a name for it only in new versions.
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-# Calls are counted this many at a time, which takes a third of the CPU; and before each scrape.
+# Calls are summed up this many at a time, and before each scrape.
 CALLS_AT_ONCE = 64
+LABELS = attrgetter("upstream", "model", "outcome")
 
 MAX_MODELS = 50
 MAX_UPSTREAMS = 20
@@ -75,41 +78,41 @@ class Metrics:
 
     def _count_ended(self) -> None:
         ended, self._ended = self._ended, []
-        for call in ended:
-            self._count_call(call)
+        for _, alike in groupby(sorted(ended, key=LABELS), LABELS):
+            self._count_calls(list(alike))
 
-    def _count_call(self, call: CallEnded) -> None:
-        upstream = self._upstreams.get(call.upstream) or self._admit_upstream(call.upstream)
-        self._requests[upstream, call.outcome] += 1
-        self._own_seconds.observe((), call.own_seconds)
-        self._upstream_seconds.observe((upstream,), call.upstream_seconds)
-        self._first_byte_seconds.observe((upstream,), call.first_byte_seconds)
-        if call.outcome == "provider_error":
-            self._provider_errors[upstream, _status_class(str(call.status))] += 1
-        if call.unread:
-            self._unread[()] += 1
-        if call.usage:
-            self._count_spend(call, call.usage)
-        if call.verdict:
-            self._count_verdict(call, call.verdict)
+    def _count_calls(self, calls: list[CallEnded]) -> None:
+        """They have the same LABELS."""
+        upstream, outcome = self._upstream_label(calls[0].upstream), calls[0].outcome
+        self._requests[upstream, outcome] += len(calls)
+        self._own_seconds.observe((), [call.own_seconds for call in calls])
+        self._upstream_seconds.observe((upstream,), [call.upstream_seconds for call in calls])
+        self._first_byte_seconds.observe((upstream,), [call.first_byte_seconds for call in calls])
+        self._unread[()] += sum(call.unread for call in calls)
+        if charged := [call for call in calls if call.usage]:
+            self._count_spend(charged)
+        for call in calls:
+            if outcome == "provider_error":
+                self._provider_errors[upstream, _status_class(str(call.status))] += 1
+            if call.verdict:
+                self._count_verdict(call, call.verdict)
 
     def _count_retry(self, retry: Retried) -> None:
-        upstream = self._upstreams.get(retry.upstream) or self._admit_upstream(retry.upstream)
+        upstream = self._upstream_label(retry.upstream)
         self._retries[upstream, _status_class(retry.cause)] += 1
 
-    def _count_spend(self, call: CallEnded, usage: Usage) -> None:
-        model = self._models.get(call.model) or self._admit_model(call)
-        for kind in KINDS:
-            if (tokens := getattr(usage, kind)) > 0:
-                self._tokens[kind,] += tokens
-        self._model_tokens[model,] += max(usage.total, 0)
-        if call.cost is None:
-            self._unpriced[()] += 1
-        elif call.cost > 0:
-            self._cost[()] += call.cost / PICO
-            self._model_cost[model,] += call.cost / PICO
-        if call.estimated:
-            self._estimated[()] += 1
+    def _count_spend(self, calls: list[CallEnded]) -> None:
+        model = self._models.get(calls[0].model) or self._admit_model(calls[0])
+        tokens = {kind: sum(map(attrgetter(f"usage.{kind}"), calls)) for kind in KINDS}
+        for kind, count in tokens.items():
+            self._tokens[kind,] += count
+        self._model_tokens[model,] += tokens["input"] + tokens["output"]
+        costs = [call.cost for call in calls if call.cost is not None]
+        self._unpriced[()] += len(calls) - len(costs)
+        if dollars := sum(costs) / PICO:
+            self._cost[()] += dollars
+            self._model_cost[model,] += dollars
+        self._estimated[()] += sum(call.estimated for call in calls)
 
     def _count_verdict(self, call: CallEnded, verdict: Verdict) -> None:
         if (counter := self._by_guard.get(call.guard)) is not None:
@@ -117,7 +120,9 @@ class Metrics:
         if verdict.detector:
             self._loops[verdict.detector,] += 1
 
-    def _admit_upstream(self, upstream: str) -> str:
+    def _upstream_label(self, upstream: str) -> str:
+        if upstream in self._upstreams:
+            return self._upstreams[upstream]
         if not upstream or len(self._upstreams) >= MAX_UPSTREAMS:
             return OTHER
         label = self._upstreams[upstream] = plain(upstream)

@@ -1,12 +1,12 @@
 """Counters and histograms as plain numbers, which prometheus-client collects when it is scraped.
 
-Its own classes take a lock and make several calls for each change, and a call makes fifteen.
+Its own classes take a lock and make several calls for each change.
 One event loop needs no lock.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, product
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
@@ -39,10 +39,11 @@ class Timings:
         self._buckets.setdefault(labels, [0] * len(self._bounds))
         self._sums.setdefault(labels, 0)
 
-    def observe(self, labels: Labels, seconds: float | None) -> None:
-        if seconds is not None:
-            self._buckets[labels][bisect_left(self._bounds, seconds)] += 1
-            self._sums[labels] += seconds
+    def observe(self, labels: Labels, timings: Iterable[float | None]) -> None:
+        buckets, known = self._buckets[labels], [each for each in timings if each is not None]
+        for seconds in known:
+            buckets[bisect_left(self._bounds, seconds)] += 1
+        self._sums[labels] += sum(known)
 
     def collect(self) -> Iterator[Metric]:
         family = HistogramMetricFamily(self._name, self._meaning, labels=self._labels)

@@ -28,7 +28,7 @@ class Books:
         self.breaker = Breaker(store)
         self.holds = Holds()
         self.prices = PriceList()
-        self.rules = Rulebook(settings)
+        self.rules = Rulebook(settings).of
 
     def draft(self) -> Draft:
         return Draft(self.breaker, keep_seconds(self.settings()))

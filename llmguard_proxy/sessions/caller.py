@@ -66,9 +66,8 @@ def default_profile(client: str, settings: Settings) -> str | None:
 
 
 def _name(headers: Mapping[str, str], *names: str) -> str:
-    for name in names:
-        if value := headers.get(name):
-            return _checked(value, name)
+    for name in filter(headers.get, names):
+        return _checked(headers[name], name)
     return ""
 
 

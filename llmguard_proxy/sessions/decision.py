@@ -1,6 +1,7 @@
 """Asks every guard about a request, and turns their verdicts into one decision. No I/O."""
 
 from collections.abc import Iterator, Mapping
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
@@ -32,9 +33,11 @@ class Facts(Struct, kw_only=True):
     thread: Thread | None = None
     subagent: bool = False
     spent: Amount = Amount()  # by the session
+    fullness: float = 0  # of its fullest budget: most calls need no closer look than this
 
     def __post_init__(self) -> None:
         self.spent = Amount(self.session.tokens, self.session.cost, self.session.calls)
+        self.fullness = budget.fullness(self.spent, self.rules.caps)
 
 
 class Decision(Struct, kw_only=True):
@@ -78,7 +81,7 @@ def standing_verdicts(facts: Facts) -> Iterator[Verdict]:
             yield verdict
         elif caps.cost is not None and not facts.priced:
             yield budget.judge_unpriced(session.model, "daily_budget")
-    if verdict := budget.judge(facts.spent, rules.caps):
+    if facts.fullness >= 1 and (verdict := budget.judge(facts.spent, rules.caps)):
         yield verdict
     elif rules.caps.cost is not None and not facts.priced:
         yield budget.judge_unpriced(session.model, "cost_budget")
@@ -163,14 +166,14 @@ def _nudges(facts: Facts, found: list[Verdict]) -> list[Verdict]:
     if thread is None:
         return []
     limits = rules.policy.limits
+    step, lowest = thread.run.answers + 1, min(limits.nudge_at or [inf])
+    if facts.fullness < lowest and step / (limits.run_steps or inf) < lowest:
+        return []
     # A subagent keeps its own list, or it would use up the nudge that its parent should get.
     given = thread.run.nudged if facts.subagent else facts.session.nudged
-    passed = budget.shares_passed(facts.spent, rules.caps, limits.nudge_at)
-    due = first_time(passed, given) if passed else []
-    if "steps" not in rules.lifted and (
-        passed := steps.shares_passed(thread.run.answers + 1, limits)
-    ):
-        due += first_time(passed, thread.run.nudged)
+    due = first_time(budget.shares_passed(facts.spent, rules.caps, limits.nudge_at), given)
+    if "steps" not in rules.lifted:
+        due += first_time(steps.shares_passed(step, limits), thread.run.nudged)
     return [share.verdict for share in due if all(v.reason != share.verdict.reason for v in found)]
 
 

@@ -1,21 +1,23 @@
 """Records read from the store and changed in memory, to be written back as one change."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import filterfalse
 from typing import Any, TypeVar
 
-from msgspec.json import decode, encode
+from msgspec.json import Decoder, encode
 
 from llmguard_proxy.sessions.outage import Breaker
 from llmguard_proxy.sessions.records import Entry, Session, entry_key, session_key
 from llmguard_proxy.store.interface import Change, Listing, StoreError
 
 Record = TypeVar("Record")
-Stored = dict[str, bytes | None]
-Loaded = tuple[Stored, dict[str, Any]]  # as stored, and decoded
+Loaded = dict[str, bytes | None]
 
 # Moving a session in the list costs an index update, so a busy one is moved only this often.
 RELIST_SECONDS = 5
+
+_decoder: Callable[..., Decoder[Any]] = cache(Decoder)
 
 
 class Draft:
@@ -25,7 +27,7 @@ class Draft:
         self.forget()
 
     def forget(self) -> None:
-        self._stored: Stored = {}
+        self._stored: Loaded = {}
         self._records: dict[str, Any] = {}
         self._change = Change(self._keep_seconds)
 
@@ -39,31 +41,27 @@ class Draft:
             self._stored.update(zip(missing, values, strict=True))
 
     def hand_over(self, session: str, thread: str) -> Loaded | None:
-        """The records under these two keys, as last committed, for a later draft to start from."""
-        stored, records = self._stored, self._records
-        if session not in records or thread not in records:
-            return None
-        return (
-            {session: stored[session], thread: stored[thread]},
-            {session: records[session], thread: records[thread]},
-        )
+        """The records under these two keys as they are stored, for a later draft to start from."""
+        stored = self._stored
+        if session in stored and thread in stored:
+            return {session: stored[session], thread: stored[thread]}
+        return None
 
     def take_over(self, loaded: Loaded) -> None:
-        self._stored |= loaded[0]
-        self._records |= loaded[1]
+        self._stored |= loaded
 
     def get(self, key: str, kind: type[Record]) -> Record | None:
         """The loaded record; the same object each time."""
         if key not in self._records:
             raw = self._stored[key]
-            self._records[key] = None if raw is None else decode(raw, type=kind)
+            self._records[key] = None if raw is None else _decoder(kind).decode(raw)
         record: Record | None = self._records[key]
         return record
 
     def put(self, key: str, record: object) -> None:
         """Write the record as it is by the time of the commit. None deletes it."""
         self._records[key] = record
-        self._change.put[key] = None
+        self._change.put[key] = None  # until `commit` encodes it
 
     def swap(self, key: str, record: object) -> None:
         """Like `put`, but the commit fails if someone has changed the key since it was loaded."""
@@ -93,8 +91,8 @@ class Draft:
         change, self._change = self._change, Change(self._keep_seconds)
         put, records = change.put, self._records
         for key in put:
-            if records[key] is not None:
-                put[key] = encode(records[key])
+            if (record := records[key]) is not None:
+                put[key] = encode(record)
         written = False
         try:
             written = await self._breaker.working().commit(change)

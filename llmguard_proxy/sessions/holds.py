@@ -6,10 +6,10 @@ account, which is the sum kept here. Writing it twice does no harm, and a dead p
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
-from weakref import WeakValueDictionary
 
 from llmguard_proxy.guards.budget import Amount
 from llmguard_proxy.sessions.records import Lease, Session
@@ -46,18 +46,27 @@ class Holds:
         # Writers in one process take turns, so that only processes ever clash in the store. A lock
         # that is dropped while in use costs no more than such a clash.
         self.lock: Callable[[str], asyncio.Lock] = lru_cache(4096)(lambda key: asyncio.Lock())
-        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._fronts: dict[str, asyncio.Lock] = {}
+        self._waiting: Counter[str] = Counter()
         self._wakeups: dict[str, asyncio.Event] = {}  # of those at the front of a line
 
-    def line(self, account: str) -> asyncio.Lock:
-        """Whoever has this is at the front of the account's line; it is handed on in order."""
-        return self._lines.setdefault(account, asyncio.Lock())
+    @asynccontextmanager
+    async def line(self, account: str) -> AsyncIterator[None]:
+        """Whoever is inside is at the front of the account's line; they enter in order."""
+        self._waiting[account] += 1
+        try:
+            async with self._fronts.setdefault(account, asyncio.Lock()):
+                yield
+        finally:
+            self._waiting[account] -= 1
+            if not self._waiting[account]:
+                del self._waiting[account], self._fronts[account]
 
     def is_busy(self, account: str) -> bool:
-        return account in self._held or account in self._lines
+        return account in self._held or account in self._waiting
 
     def has_line(self, account: str) -> bool:
-        return account in self._lines and self._lines[account].locked()
+        return account in self._waiting
 
     async def wait_for_release(self, account: str) -> None:
         wakeup = self._wakeups[account] = asyncio.Event()
@@ -90,8 +99,9 @@ class Holds:
         self, account: str, leases: dict[str, Lease], now: float, ending: Iterable[Amount] = ()
     ) -> None:
         """Write our lease as it will be without the ending holds, and drop any that ran out."""
-        for process, lease in list(leases.items()):
-            if process == self.process or lease.until <= now:
+        leases.pop(self.process, None)
+        for process in list(leases):
+            if leases[process].until <= now:
                 del leases[process]
         ours = self._held.get(account, NOTHING)
         for hold in ending:

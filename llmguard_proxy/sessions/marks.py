@@ -1,13 +1,16 @@
 """Hashes by which a history is known again, since its content is never kept."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from llmguard_proxy.domain import OPENING_CHARS, Answer, Turn, digest
+
+_SPELLING = attrgetter("id", "name", "arguments")
 
 
 def anchor(turn: Turn) -> str:
     """The turn's answer alone: clients trim and restamp old results, but leave answers be."""
-    return digest(turn.text, *[f"{call.id} {call.name} {call.arguments}" for call in turn.calls])
+    return digest(turn.text, *map(" ".join, map(_SPELLING, turn.calls)))
 
 
 def answer_mark(answer: Answer | Turn) -> str:

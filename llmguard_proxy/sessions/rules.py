@@ -45,11 +45,13 @@ class Rulebook:
         self._made_from = settings()
         self._known: dict[object, Rules] = {}
 
-    def __call__(self, session: Session) -> Rules:
+    def of(self, session: Session) -> Rules:
         settings, terms = self._settings(), _TERMS(session)
+        if settings is self._made_from and terms in self._known:
+            return self._known[terms]
         if settings is not self._made_from or len(self._known) > MAX_KNOWN:
             self._made_from, self._known = settings, {}
-        return self._known.get(terms) or self._known.setdefault(terms, rules_for(session, settings))
+        return self._known.setdefault(terms, rules_for(session, settings))
 
 
 def rules_for(session: Session, settings: Settings) -> Rules:

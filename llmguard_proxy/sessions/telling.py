@@ -1,5 +1,7 @@
 """Decides when people are told. It is marked in the session's record, so replicas agree on it."""
 
+from math import inf
+
 from llmguard_proxy.config.models import Notify
 from llmguard_proxy.domain import Verdict
 from llmguard_proxy.events import Noticed
@@ -32,9 +34,10 @@ def of_limit(facts: Facts, decision: Decision, now: float) -> list[Noticed]:
 
 
 def of_shares(facts: Facts, notify: Notify, now: float) -> list[Noticed]:
-    caps, notices = facts.rules.caps, []
-    passed = budget.shares_passed(facts.spent, caps, notify.at)
-    for share in first_time(passed, facts.session.told) if passed else ():
+    if facts.fullness < min(notify.at or [inf]):
+        return []
+    passed, notices = budget.shares_passed(facts.spent, facts.rules.caps, notify.at), []
+    for share in first_time(passed, facts.session.told):
         notices += _paced(_of_share(facts, share.share, share.verdict, now), facts, now)
     return notices
 

@@ -28,7 +28,8 @@ _UNIT = r"(?:[_ ]?(?:ms|us|ns|s|secs?|seconds|millis|milliseconds|taken|spent|el
 # These match the end of a time or a duration; `_cut` takes the figure before it as well.
 _CLOCK = re.compile(r":(?<=[0-9]:)[0-5][0-9](?::[0-6][0-9](?:[.,][0-9]+)?|(?<=[ t\[(\"]..:..)\b)")
 _SECONDS = re.compile(
-    r"s(?:(?![a-z0-9_])(?:(?<=[0-9].)|(?<=[0-9][ mnuµ].)|(?<=[0-9] [mnuµ].))"
+    r"s(?<=[0-9 mnuµi]s)"  # the rest implies this, but it rules out most letters s much sooner
+    r"(?:(?![a-z0-9_])(?:(?<=[0-9].)|(?<=[0-9][ mnuµ].)|(?<=[0-9] [mnuµ].))"
     r"|e[cgk](?:(?<=[0-9]...)|(?<=[0-9] ...)|(?<=[0-9] milli...))(?:[ou]nd[eioy]?)?[nrs]?\b)"
 )
 _MINUTES = re.compile(r" min(?<=[0-9] min)(?:ut[eo])?[ns]?\b")
@@ -47,8 +48,8 @@ _AFTER_STAMPED = "|".join(f"(?<={word}[ _-]id)|(?<={word}id)" for word in _STAMP
 _PROCESS = r"(?:(?<=\bpid)|(?<=[_p]pid)|(?<=\bpgid)|(?<=\btid))"
 
 
-def _cued(table: dict[str, str]) -> tuple[tuple[str, re.Pattern[str]], ...]:
-    return tuple((cue, re.compile(pattern)) for cue, pattern in table.items())
+def _cued(table: dict[str, str]) -> dict[str, re.Pattern[str]]:
+    return {cue: re.compile(pattern) for cue, pattern in table.items()}
 
 
 # Each pattern stands under its cue: text without which it cannot match.
@@ -76,6 +77,7 @@ _LABELLED = _cued(
         r"|(?<=sh:) (?:line )?\d++:(?: {1,5}\d++(?= [a-z]))?)",
     }
 )
+_ALL_CUED = _ANYWHERE | _LABELLED
 _OTHER_LABELLED = re.compile(
     r"(?:(?:请求|消息|进程|追踪|回执|リクエスト|プロセス|요청) ?(?:id|编号|号)|流水号|耗时|用时)"
     rf"(?:{_IS}| )?[a-z0-9_.-]++"
@@ -173,14 +175,12 @@ def _mask(text: str) -> str:
     if not text.isascii() and _OTHER_SCRIPTS.search(text):
         masked = _OTHER_LABELLED.sub("#", _cut(_OTHER_UNITS, masked, unit=","))
     labelled = ":" in masked or "=" in masked
-    for cue, pattern in _ANYWHERE + _LABELLED if labelled else _ANYWHERE:
-        if cue in masked:
-            masked = pattern.sub("#", masked)
+    for cue in filter(masked.__contains__, _ALL_CUED if labelled else _ANYWHERE):
+        masked = _ALL_CUED[cue].sub("#", masked)
     if labelled and masked != text:
         # A cursor is progress even when it is a time or an id, so it is put back.
-        masked += "".join(
-            ["".join(cursor.findall(text)) for cue, cursor in _CURSORS if cue in text]
-        )
+        for cue in filter(text.__contains__, _CURSORS):
+            masked += "".join(_CURSORS[cue].findall(text))
     return masked
 
 

@@ -44,7 +44,7 @@ _WAITING = re.compile(
     rb'|chars"?: ?\\?"\\?"|"(?:command|input|stdin|keystrokes)":""[,}]'
 )
 # Far quicker to look for than the pattern, and most calls have none.
-_WAITING_CUES = b'sleep settimeout wait watch follow poll block chars ""'.split()
+_WAITING_CUES = ("sleep", "settimeout", "wait", "watch", "follow", "poll", "block", "chars", '""')
 # Where one tool takes every action, thinking is one of the actions.
 _THINKING = re.compile(rb':"think["\[:]')
 
@@ -172,4 +172,5 @@ def _waits(arguments: bytes) -> bool:
     if len(arguments) > WAIT_CHARS:
         return False
     text = arguments.lower()
-    return any(map(text.__contains__, _WAITING_CUES)) and bool(_WAITING.search(text))
+    has_cue = any(map(text.decode("latin-1").__contains__, _WAITING_CUES))  # quicker than in bytes
+    return has_cue and bool(_WAITING.search(text))
