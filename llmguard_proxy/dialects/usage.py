@@ -8,14 +8,14 @@ _MAX_TOKENS = 10**9
 _MAX_USD = 10**5
 
 
-def is_count(value: object, limit: int = _MAX_TOKENS) -> bool:
+def is_figure(value: object, limit: int = _MAX_TOKENS) -> bool:
     return (type(value) is int or type(value) is float) and 0 <= value <= limit
 
 
 def count(figures: Json, *names: str) -> int:
     """The first of these fields that holds a count above zero, or zero."""
     for value in filter(None, map(figures.get, names)):
-        if is_count(value):
+        if is_figure(value):
             return int(value)
     return 0
 
@@ -32,7 +32,7 @@ def read_openai_usage(figures: Json) -> Usage | None:
     total = count(figures, "total_tokens")
     if name not in figures and total:  # some embedding servers give nothing else
         return Usage(input=max(total - output, 0), output=output)
-    if not is_count(figures.get(name)):
+    if not is_figure(figures.get(name)):
         return None
     prompt, details = int(figures[name]), as_dict(figures.get(f"{name}_details"))
     cached = count(details, "cached_tokens") or count(
@@ -45,8 +45,8 @@ def read_openai_usage(figures: Json) -> Usage | None:
 
 def read_cost(figures: Json) -> int | None:
     """OpenRouter's own figure. With the user's own provider key, `cost` is only its fee."""
-    if not is_count(figures.get("cost"), _MAX_USD):
+    if not is_figure(figures.get("cost"), _MAX_USD):
         return None
     upstream = as_dict(figures.get("cost_details")).get("upstream_inference_cost", 0)
-    paid_directly = upstream if figures.get("is_byok") and is_count(upstream, _MAX_USD) else 0
+    paid_directly = upstream if figures.get("is_byok") and is_figure(upstream, _MAX_USD) else 0
     return picodollars(figures["cost"]) + picodollars(paid_directly)

@@ -17,6 +17,8 @@ from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.domain import Json
 
 _decode = msgspec.json.Decoder().decode
+# For `filter`, which then needs no call into Python for each item.
+is_dict = dict.__instancecheck__
 
 
 class _NotFinite(float):
@@ -70,9 +72,6 @@ def _dumps_anything(value: object, *, sort_keys: bool) -> bytes:
 
 
 # Any field may hold any value. These make a value of the wrong type read as an absent one.
-
-
-is_dict = dict.__instancecheck__
 
 
 def as_dict(value: object) -> Json:

@@ -1,6 +1,6 @@
 """Connections to providers. aiohttp dials them: DNS, TLS and the environment's proxy.
 
-Each has a deadline, whether it lies idle or its answer is awaited, and one timer watches them all.
+One that lies idle, or whose answer is awaited, has a deadline, and one timer watches them all.
 aiohttp's own pool would set a new timer for every request and every chunk of a stream.
 """
 
@@ -46,6 +46,12 @@ class Link(Struct, eq=False):
     def wait_at_most(self, seconds: float | None) -> None:
         self.deadline = time.monotonic() + seconds if seconds else inf
 
+    def is_reusable(self) -> bool:
+        transport = self.protocol.transport
+        if transport is None or transport.is_closing():
+            return False
+        return not (self.protocol.should_close or transport.get_write_buffer_size())
+
 
 class Connections:
     def __init__(self) -> None:
@@ -59,7 +65,7 @@ class Connections:
         idle = self._idle[address.origin]
         while idle:
             link, _ = idle.popitem()
-            if link.protocol.is_connected() and not link.protocol.should_close:
+            if link.is_reusable():
                 return link
             self.drop(link)
         return None
@@ -96,8 +102,10 @@ class Connections:
     def _watch(self) -> None:
         now, loop = time.monotonic(), asyncio.get_running_loop()
         for link in [link for link in self._open if link.deadline <= now]:
-            (link.content or link.protocol).set_exception(TimeoutError())
-            self.drop(link)
+            if link in self._idle[link.origin]:
+                self.drop(link)
+            else:  # its call drops it, unless what it waits for has come in this very turn
+                (link.content or link.protocol).set_exception(TimeoutError())
         self._timer = loop.call_later(WATCH_SECONDS, self._watch) if self._open else None
 
 
@@ -128,7 +136,10 @@ def _proxy_for(scheme: str, authority: str) -> URL | None:
     proxy = proxies.get(scheme) or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(authority):
         return None
-    return URL(proxy if "://" in proxy else f"http://{proxy}")
+    try:
+        return URL(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:
+        raise aiohttp.InvalidURL("the environment's proxy") from None
 
 
 @lru_cache(maxsize=16)

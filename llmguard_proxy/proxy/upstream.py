@@ -65,14 +65,15 @@ class Exchange:
         `on_sent` is called when the provider has the whole request, and so may bill for it.
         """
         connections = self._connections
-        address = connections.address(outgoing.url, outgoing.ca_file)
         try:
+            address = connections.address(outgoing.url, outgoing.ca_file)
             link = connections.take_idle(address) or await connections.dial(address, connect)
             self._link = link
             link.wait_at_most(self._timeout)
             await self._send(link, address, outgoing, on_sent)
             head, self.content = await link.protocol.read()
-            while head.code < 200:  # such as 103 Early Hints
+            while head.code < 200:  # such as 102 Processing
+                link.wait_at_most(self._timeout)
                 head, self.content = await link.protocol.read()
         except FAULTS as error:
             self.close()
@@ -109,17 +110,19 @@ class Exchange:
         loop, line = asyncio.get_running_loop(), f"{outgoing.method} {address.target} HTTP/1.1"
         writer = StreamWriter(link.protocol, loop)
         await writer.write_headers(line, _headers(address, outgoing))
-        if len(outgoing.body) <= PIECE_BYTES:
-            await writer.write(outgoing.body, drain=False)
+        await writer.write(outgoing.body[:PIECE_BYTES], drain=False)
+        if len(outgoing.body) > PIECE_BYTES or link.protocol.writing_paused:
+            # On the side, since the provider may refuse it without reading on.
+            self._upload = loop.create_task(self._send_rest(link, writer, outgoing.body, on_sent))
+        else:
             on_sent()
-        else:  # on the side, since the provider may refuse it without reading on
-            self._upload = loop.create_task(self._send_pieces(link, writer, outgoing.body, on_sent))
 
-    async def _send_pieces(
+    async def _send_rest(
         self, link: Link, writer: StreamWriter, body: bytes, on_sent: Callable[[], None]
     ) -> None:
         with suppress(ConnectionError):  # whoever waits for the answer hears of it too
-            for start in range(0, len(body), PIECE_BYTES):
+            await writer.drain()
+            for start in range(PIECE_BYTES, len(body), PIECE_BYTES):
                 await writer.write(memoryview(body)[start : start + PIECE_BYTES])
                 if not link.content:
                     link.wait_at_most(self._timeout)  # a provider that reads is not silent
@@ -127,9 +130,9 @@ class Exchange:
 
     def _release(self) -> None:
         # After half an upload, the provider would take the next request for the rest of it.
-        all_sent = not self._upload or self._upload.done()
-        if self._link and all_sent and not self._link.protocol.should_close:
-            self._connections.keep(self._link)
+        link, all_written = self._link, not self._upload or self._upload.done()
+        if link and all_written and link.is_reusable():
+            self._connections.keep(link)
             self._link = None
         else:
             self.close()
@@ -162,6 +165,8 @@ def _translated(error: Exception) -> NoAnswer:
         error.__cause__, ssl.SSLEOFError
     ):
         return NoAnswer("tls", "TLS failed; a private certificate needs ca_file")
+    if isinstance(error, aiohttp.InvalidURL):
+        return NoAnswer("connection", "HTTPS_PROXY, or a variable like it, is not a URL")
     if isinstance(error, aiohttp.ClientConnectorError):
         return NoAnswer("connection", "could not connect")
     return NoAnswer("connection", "the connection broke")

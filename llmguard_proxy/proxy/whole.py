@@ -8,13 +8,14 @@ def whole_answer(
     request: web.BaseRequest, status: int, headers: CIMultiDict[str], body: bytes
 ) -> web.StreamResponse:
     keeps_connection = request.version == HttpVersion11 and request.keep_alive
-    if status == 200 and request.method == "POST" and keeps_connection:
+    needs_no_default = "Date" in headers and "Content-Type" in headers
+    if status == 200 and request.method == "POST" and keeps_connection and needs_no_default:
         return _Usual(headers, body)
     return web.Response(body=body, status=status, headers=headers)
 
 
 class _Usual(web.StreamResponse):
-    """Only what the server asks of a response. This one needs no default header or special case."""
+    """Does only what aiohttp's server asks of a response, which is far less than its own do."""
 
     keep_alive = True
 

@@ -163,7 +163,7 @@ async def _judge(books: Books, ticket: Ticket, facts: Facts, now: float) -> list
         ticket.decision = decide(facts, conversation, now)
         notices = telling.of_limit(facts, ticket.decision, now)
         if notices or facts.today:
-            notices = await _by_the_day(books, ticket, facts, notices, now)
+            notices = await _with_daily_notices(books, ticket, facts, notices, now)
     if followed and conversation:
         position = ticket.position = _place_notes(ticket, facts, followed.id, conversation)
         if position.note and not conversation.previous:
@@ -172,10 +172,10 @@ async def _judge(books: Books, ticket: Ticket, facts: Facts, now: float) -> list
     return notices
 
 
-async def _by_the_day(
+async def _with_daily_notices(
     books: Books, ticket: Ticket, facts: Facts, notices: list[Noticed], now: float
 ) -> list[Noticed]:
-    """Less those notices that were already given today, plus those of the daily caps."""
+    """Drops a notice that was already given today, and adds those of the daily caps."""
     draft, caller = ticket.draft, ticket.caller
     stopped_at_once = notices and not facts.session.calls and notices[0].reason not in OF_A_RUN
     if stopped_at_once and not (caller.session or caller.parent):

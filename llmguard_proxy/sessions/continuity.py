@@ -41,7 +41,7 @@ class Found(Struct):
 async def find_thread(
     draft: Draft, session: Session, place: Place, conversation: Conversation
 ) -> Found:
-    """The record of the place's thread is loaded."""
+    """The draft must have loaded the record of `place.thread`."""
     id = place.thread
     key = thread_key(session.id, id)
     own = draft.get(key, Thread)

@@ -28,7 +28,7 @@ class Ledger:
     def __init__(self, books: Books) -> None:
         self.books = books
         self._settlements = Settlements(books)
-        self._in_flight: dict[asyncio.Task[object], Ticket] = {}
+        self.in_flight: dict[asyncio.Task[object], Ticket] = {}
         self._recent = RecentRecords()
         self._pricing: set[asyncio.Task[None]] = set()
 
@@ -49,7 +49,7 @@ class Ledger:
 
     def cut(self, session_id: str) -> None:
         """End this process's calls of a session that an operator has stopped."""
-        for task, ticket in self._in_flight.items():
+        for task, ticket in self.in_flight.items():
             if ticket.place.session == session_id and ticket.decision.guard != "stopped":
                 ticket.decision.guard, ticket.decision.verdict = "stopped", OPERATOR_STOP
                 task.cancel()
@@ -72,7 +72,7 @@ class Ledger:
 
     async def tend(self) -> None:
         """Renew the leases of long calls, and cut those stopped through another process."""
-        tickets = list({t.place.session: t for t in self._in_flight.values() if t.hold}.values())
+        tickets = list({t.place.session: t for t in self.in_flight.values() if t.hold}.values())
         for start in range(0, len(tickets), SESSIONS_PER_READ):
             batch, draft = tickets[start : start + SESSIONS_PER_READ], self.books.draft()
             await draft.load([session_key(ticket.place.session) for ticket in batch])
@@ -85,7 +85,7 @@ class Ledger:
                         await self._settlements.write(ticket, [], self.books.draft())
                     await asyncio.sleep(0)
 
-    async def _admit(self, ticket: Ticket) -> None:
+    async def hold(self, ticket: Ticket) -> None:
         try:
             await self._locate(ticket)
             kind, conversation = ticket.ask.kind, ticket.ask.conversation
@@ -124,7 +124,7 @@ class Ledger:
             await recognise.join_parent(draft, place, caller, time.time())
         ticket.placed = True
 
-    async def _settle(self, ticket: Ticket) -> None:
+    async def settle(self, ticket: Ticket) -> None:
         ticket.ask.conversation = None
         _meter(ticket)
         is_step = ticket.sent and ticket.ask.kind == "step"  # in an outage it has no hold
@@ -171,20 +171,20 @@ class Admitted(Struct):
 
     async def __aenter__(self) -> None:
         try:
-            await self.ledger._admit(self.ticket)
+            await self.ledger.hold(self.ticket)
         except BaseException as error:
             await self.__aexit__(type(error), error, None)
             raise
         self.ticket.ask.conversation = None  # a long stream should not keep its request in memory
-        self.ledger._in_flight[self.task] = self.ticket
+        self.ledger.in_flight[self.task] = self.ticket
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         ticket = self.ticket
         cut = error and self._refusal_if_cut(error)
         if isinstance(refusal := cut or error, Refusal):
             ticket.status = ticket.status or refusal.status
-        self.ledger._in_flight.pop(self.task, None)
-        await self.ledger._settle(ticket)
+        self.ledger.in_flight.pop(self.task, None)
+        await self.ledger.settle(ticket)
         if cut:
             raise cut from None
 

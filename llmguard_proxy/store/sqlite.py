@@ -34,10 +34,11 @@ BATCH = 300
 # Between tries at a locked file. Most locks last well under a millisecond.
 LONGEST_PAUSE = 0.05
 
-# While the event loop has other work, changes wait to share a transaction and its cost: for at
-# most this long, and this many turns of the loop. A turn shorter than the last figure had no work.
+# While the event loop has other work, changes wait up to this long to share a transaction.
 GATHER_SECONDS = 0.005
+# On a slow machine every turn of the loop looks busy, so the turns are counted too.
 GATHER_TURNS = 12
+# A turn shorter than this had no work.
 EMPTY_TURN_SECONDS = 30e-6
 
 # Another process may be creating the same file, and no call is waiting yet.

@@ -3,13 +3,16 @@
 import asyncio
 import gzip
 import json
+import socket
 import ssl
+import time
 from base64 import b64encode
 
 import pytest
 import trustme
 from aiohttp import web
 
+from llmguard_proxy.proxy.connections import Connections
 from tests.support.chats import chat
 from tests.support.provider import Provider, completion
 
@@ -187,16 +190,71 @@ async def test_what_is_no_answer_is_reported_as_none(start, listen, answer, stat
     assert (await proxy.post(chat())).status == status
 
 
-async def test_a_refusal_in_mid_upload_arrives_and_ends_its_connection(start, listen):
+async def test_a_provider_that_says_it_is_at_work_is_not_silent(start, listen):
+    async def talk(reader, writer):
+        await read_request(reader)
+        for _ in range(15):
+            writer.write(b"HTTP/1.1 102 Processing\r\n\r\n")
+            await asyncio.sleep(0.1)
+        writer.write(OK)
+        await reader.read()
+
+    proxy = await start(upstream=await listen(talk), retry=ONE_TRY, timeouts={"idle": 1})
+
+    assert (await proxy.post(chat())).status == 200
+
+
+async def test_headers_that_come_as_the_time_runs_out_are_in_time(start, listen):
+    async def talk(reader, writer):
+        await read_request(reader)
+        writer.write(OK.removesuffix(ANSWER))
+        time.sleep(1.2)  # noqa: ASYNC251 (the proxy's loop meets them and its timer in one turn)
+        await asyncio.sleep(0.05)
+        writer.write(ANSWER)
+        await reader.read()
+
+    proxy = await start(upstream=await listen(talk), retry=ONE_TRY, timeouts={"idle": 1})
+
+    assert (await proxy.post(chat())).json == completion()
+
+
+async def test_an_answer_that_lacks_a_date_gets_one(start, listen):
+    proxy = await start(upstream=await listen(answering(OK)))
+
+    assert "Date" in (await proxy.post(chat())).headers
+
+
+async def test_a_proxy_variable_that_is_no_url_is_named(serve, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:port")
+
+    answer = await (await serve(retry=ONE_TRY)).post(chat())
+
+    assert answer.status == 502
+    assert "is not a URL" in answer.json["error"]["message"]
+
+
+@pytest.mark.parametrize("size", [900_000, len(LARGE)])
+async def test_a_refusal_in_mid_upload_arrives_and_ends_its_connection(
+    start, listen, monkeypatch, size
+):
+    async def dial_narrowly(*arguments):
+        """Loopback's own buffers would swallow all but the largest body."""
+        link = await dial(*arguments)
+        own = link.protocol.transport.get_extra_info("socket")
+        own.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        return link
+
     async def talk(reader, writer):
         _, headers = await read_head(reader)
-        is_large = int(headers["Content-Length"]) == len(LARGE)
+        is_large = int(headers["Content-Length"]) == size
         writer.write(b"HTTP/1.1 413 No\r\nContent-Length: 2\r\n\r\nno" if is_large else OK)
         await asyncio.Event().wait()
 
+    dial = Connections.dial
+    monkeypatch.setattr(Connections, "dial", dial_narrowly)
     proxy = await start(upstream=await listen(talk), retry=ONE_TRY, timeouts={"idle": 5})
 
-    refused = await proxy.post(LARGE, "/v1/files")
+    refused = await proxy.post(LARGE[:size], "/v1/files")
 
     assert (refused.status, refused.body) == (413, b"no")
     assert (await proxy.post(chat())).status == 200

@@ -8,7 +8,7 @@ from llmguard_proxy.dialects.gemini.requests import field, gather_answer, parts_
 from llmguard_proxy.dialects.interface import Meter
 from llmguard_proxy.dialects.metering import EventMeter
 from llmguard_proxy.dialects.turns import Draft
-from llmguard_proxy.dialects.usage import count, is_count, make_usage
+from llmguard_proxy.dialects.usage import count, is_figure, make_usage
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, canonical
 from llmguard_proxy.domain import Answer, Json, ToolCall, Usage
 
@@ -41,7 +41,7 @@ def _figures(body: Json) -> Json:
 
 
 def _has_counts(figures: Json) -> bool:
-    return is_count(field(figures, "promptTokenCount"))
+    return is_figure(field(figures, "promptTokenCount"))
 
 
 def _read_usage(figures: Json) -> Usage | None:

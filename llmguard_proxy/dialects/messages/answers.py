@@ -7,7 +7,7 @@ from llmguard_proxy.dialects.interface import Meter
 from llmguard_proxy.dialects.messages.requests import gather
 from llmguard_proxy.dialects.metering import EventMeter
 from llmguard_proxy.dialects.turns import Draft
-from llmguard_proxy.dialects.usage import count, is_count, read_cost
+from llmguard_proxy.dialects.usage import count, is_figure, read_cost
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text
 from llmguard_proxy.domain import Answer, Json, Usage
 
@@ -32,7 +32,7 @@ def read_answer(body: Json) -> Answer:
 
 
 def _read_usage(figures: Json) -> Usage | None:
-    if not is_count(figures.get("input_tokens")):
+    if not is_figure(figures.get("input_tokens")):
         return None
     usage = _read_figures(figures)
     for iteration in as_dicts(figures.get("iterations")):
@@ -79,7 +79,7 @@ class _Reader:
             self._take_figures(as_dict(self._message.get("usage")))
         elif kind == "message_delta":
             self._take_figures(figures := as_dict(event.get("usage")))
-            self._has_last_figures |= is_count(figures.get("output_tokens"))
+            self._has_last_figures |= is_figure(figures.get("output_tokens"))
         elif kind == "message_stop":
             self.closed = True
 
