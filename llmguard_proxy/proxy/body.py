@@ -54,6 +54,8 @@ async def read(body: Body, route: Route, headers: Mapping[str, str], allowance: 
     if len(body.plain) > WEIGHED_BYTES:
         body.parsed_bytes = _weigh(body.plain)
         allowance.take(body.parsed_bytes)
+    if large:
+        await allowance.warm(2 * len(body.plain))  # the parser builds a long string twice over
     try:
         body.json = wire.loads(body.plain)
         if large:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 
 from aiohttp import web
-from msgspec import Struct
+from msgspec import Struct, field
 
 from llmguard_proxy.config.models import Listen
 from llmguard_proxy.domain import Refusal
@@ -25,6 +25,7 @@ class Memory(Struct):
     """The bytes of all bodies that the process holds."""
 
     used: int = 0
+    warming: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Allowance:
@@ -56,6 +57,17 @@ class Allowance:
         size = self._taken if size is None else size
         self._memory.used -= size
         self._taken -= size
+
+    async def warm(self, size: int) -> None:
+        """Use this much memory a little at a time, and free it for work that cannot pause.
+
+        A virtual machine may take several times as long over pages that it has not used lately.
+        """
+        async with self._memory.warming:  # one call at a time, since `used` does not count it
+            pieces = []
+            for _ in range(size // MB):
+                pieces.append(b" " * MB)
+                await asyncio.sleep(0)
 
 
 async def receive(request: web.BaseRequest, allowance: Allowance, seconds: float | None) -> bytes:
