@@ -1,4 +1,4 @@
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /src
 COPY pyproject.toml requirements.txt README.md ./
 COPY llmguard_proxy llmguard_proxy
@@ -6,7 +6,7 @@ COPY llmguard_proxy llmguard_proxy
 RUN python -m venv /opt/llmguard \
     && /opt/llmguard/bin/pip install --no-cache-dir --constraint requirements.txt .
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 RUN useradd --uid 10001 --no-create-home llmguard \
     && install -d -o llmguard -m 700 /state
 COPY --from=build /opt/llmguard /opt/llmguard
