@@ -49,13 +49,13 @@ class Body(Struct):
 async def read(body: Body, route: Route, headers: Mapping[str, str], allowance: Allowance) -> None:
     """Leaves `conversation` None for a body that is not a request of the route's dialect."""
     large = len(body.plain) > LARGE_BYTES
-    if large and await _count_values(body.plain) > MAX_VALUES:
-        return
+    if large:
+        if await _count_values(body.plain) > MAX_VALUES:
+            return
+        await allowance.warm(2 * len(body.plain))  # the parser builds a long string twice over
     if len(body.plain) > WEIGHED_BYTES:
         body.parsed_bytes = _weigh(body.plain)
         allowance.take(body.parsed_bytes)
-    if large:
-        await allowance.warm(2 * len(body.plain))  # the parser builds a long string twice over
     try:
         body.json = wire.loads(body.plain)
         if large:
