@@ -82,8 +82,7 @@ class Usage(Struct, frozen=True):
 
     def weighted(self, cached_weight: float) -> int:
         """The tokens as a budget counts them."""
-        cached = self.cached_input
-        return self.input + self.output - cached + round(cached * cached_weight)
+        return self.total - self.cached_input + round(self.cached_input * cached_weight)
 
     def plus(self, other: "Usage", times: int = 1) -> "Usage":
         return Usage(

@@ -62,8 +62,6 @@ async def _attempt(
     first = await exchange.read_some()
     call.event.first_byte_seconds = time.perf_counter() - call.forwarded_at
     if _is_one_document(call, exchange):
-        if exchange.content.at_eof():
-            return Incoming(exchange, first, whole=True)
         return await _read_whole(call, exchange, first)
     if call.streamed and not first:
         raise NoAnswer("connection", "its stream was empty")

@@ -192,7 +192,7 @@ def _place_notes(ticket: Ticket, facts: Facts, id: str, conversation: Conversati
         refusals.file(ticket, turns)
     if ticket.decision.to_note:
         notes.write(thread, turns, ticket.decision.to_note)
-    ticket.notes = {note.turn: note.text for note in thread.notes} if thread.notes else {}
+    ticket.notes = {note.turn: note.text for note in thread.notes}
     return Position(
         thread=id,
         key=thread_key(facts.session.id, id),

@@ -66,8 +66,9 @@ def default_profile(client: str, settings: Settings) -> str | None:
 
 
 def _name(headers: Mapping[str, str], *names: str) -> str:
-    for name in filter(headers.get, names):
-        return _checked(headers[name], name)
+    for name in names:
+        if value := headers.get(name):
+            return _checked(value, name)
     return ""
 
 
