@@ -10,6 +10,7 @@ from msgspec import Struct
 from llmguard_proxy.config import places
 from llmguard_proxy.config.models import Listen, Settings
 from llmguard_proxy.domain import Json, UserError
+from llmguard_proxy.outbound import system_trust
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 TIMEOUT_SECONDS = 60
@@ -107,5 +108,5 @@ def _direct_opener() -> OpenerDirector:
     """Make an opener that ignores HTTP_PROXY and redirects, which could leak the token."""
     opener = OpenerDirector()
     opener.add_handler(HTTPHandler())
-    opener.add_handler(HTTPSHandler())
+    opener.add_handler(HTTPSHandler(context=system_trust()))
     return opener

@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 from aiohttp.connector import Connection
 
-from llmguard_proxy.outbound import proxy_for
+from llmguard_proxy.outbound import proxy_for, system_trust
 
 # Servers close an idle connection after a minute or so, and one that is closing fails its call.
 KEEP_SECONDS = 15
@@ -76,7 +76,12 @@ class TappingConnector(aiohttp.TCPConnector):
     """Gives the tap on a request's connection to the function that its task put in `waiting`."""
 
     def __init__(self) -> None:
-        super().__init__(limit=0, keepalive_timeout=KEEP_SECONDS, socket_factory=_socket)
+        super().__init__(
+            limit=0,
+            keepalive_timeout=KEEP_SECONDS,
+            socket_factory=_socket,
+            ssl=system_trust() or True,
+        )
         self.waiting: dict[asyncio.Task[Any] | None, Callable[[Tap], None]] = {}
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:

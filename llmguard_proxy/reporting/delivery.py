@@ -10,7 +10,7 @@ import aiohttp
 from yarl import URL
 
 from llmguard_proxy.events import Announced
-from llmguard_proxy.outbound import proxy_for
+from llmguard_proxy.outbound import proxy_for, system_trust
 from llmguard_proxy.retry_after import read_retry_after
 
 Sink = Literal["slack", "webhook"]
@@ -36,7 +36,8 @@ class DeliveryError(Exception):
 
 def open_client(url: str) -> aiohttp.ClientSession:
     timeout = aiohttp.ClientTimeout(ATTEMPT_SECONDS)
-    return aiohttp.ClientSession(timeout=timeout, proxy=proxy_for(URL(url)))
+    connector = aiohttp.TCPConnector(ssl=system_trust() or True)
+    return aiohttp.ClientSession(connector=connector, timeout=timeout, proxy=proxy_for(URL(url)))
 
 
 def refusal(status: int, headers: Mapping[str, str], detail: str = "") -> DeliveryError:

@@ -8,12 +8,10 @@ from pathlib import Path
 import certifi
 
 from llmguard_proxy.cli.intercept.hosts import TENANT_DOMAINS, Hosts
+from llmguard_proxy.cli.intercept.system_roots import CERTIFICATE, system_roots
 
 # Programs that read one of these fall back on SSL_CERT_FILE, so it is changed only if it is set.
 OTHER_BUNDLES = ("CURL_CA_BUNDLE", "CODEX_CA_CERTIFICATE")
-CERTIFICATE = re.compile(
-    rb"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----[A-Za-z0-9+/=\s]+-----END \1-----"
-)
 LOOPBACK = ["localhost", "127.0.0.1"]
 
 Roots = dict[str, list[bytes]]  # certificates in PEM, by the variable that names their file
@@ -30,6 +28,7 @@ def trusted_roots(variables: Mapping[str, str]) -> Roots:
     usual = named("SSL_CERT_FILE") or [
         *named("SSL_CERT_DIR"),
         *_certificates([system.cafile or system.capath, certifi.where()]),
+        *system_roots(),
     ]
     return {
         "SSL_CERT_FILE": usual,
