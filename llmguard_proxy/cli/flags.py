@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
@@ -63,8 +64,10 @@ def upstream_overrides(url: str) -> list[tuple[str, object]]:
 
 
 async def start_mock(stack: AsyncExitStack) -> str:
+    from llmguard_proxy.cli.system_proxy import system_proxy
     from llmguard_proxy.demo.provider import mock_provider
 
+    os.environ.update(system_proxy(os.environ))  # The mock puts itself in NO_PROXY.
     return (await stack.enter_async_context(mock_provider())).url
 
 

@@ -3,6 +3,7 @@
 from urllib.parse import urlsplit
 
 from llmguard_proxy.cli.launch.plan import Launch
+from llmguard_proxy.cli.system_proxy import system_proxy
 
 # An upstream, the path that its SDKs expect in a base URL, and their variables, the usual first.
 PROVIDERS = (
@@ -42,6 +43,8 @@ def _through_proxy(
 def _exempt_from_http_proxy(launch: Launch) -> None:
     """Add our host to NO_PROXY, in both spellings. A `*` is kept, as it works only alone."""
     host = urlsplit(launch.proxy).hostname
+    system = system_proxy(launch.agent.environment)
+    launch.variables |= system
     for name in ("no_proxy", "NO_PROXY"):
-        exempt = launch.given(name) or launch.given(name.swapcase())
+        exempt = launch.given(name) or launch.given(name.swapcase()) or system.get("NO_PROXY", "")
         launch.variables[name] = "*" if exempt == "*" else f"{exempt},{host}".lstrip(",")
