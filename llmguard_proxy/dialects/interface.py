@@ -104,7 +104,10 @@ class Dialect(Protocol):
     HISTORY_FIELDS: Sequence[str]  # the dotted fields in which a request can name a stored answer
 
     def read(self, body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
-        """Read a request, or raise UnknownShape. Read all turns before changing `body`."""
+        """Read a request, or raise UnknownShape. Read all turns before changing `body`.
+
+        Here and below, the items of the history in a request's `body` may be closed: see `lazy`.
+        """
 
     def outline(self, body: Json, path: str) -> Outline | None:
         """Outline a request if the API is only metered. `read` is then not called."""

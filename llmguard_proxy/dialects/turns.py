@@ -1,15 +1,20 @@
 """A history cut into turns, each read only when it is asked for."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import compress, count
+from operator import gt
 from typing import Any, overload
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from llmguard_proxy.dialects.content import join_media, media_of, texts_of
-from llmguard_proxy.dialects.wire import as_dicts
+from llmguard_proxy.dialects.lazy import opened, plain
 from llmguard_proxy.domain import Json, ToolCall, ToolResult, Turn
+
+# Turns that were read are remembered up to this much text, besides the first and the last. One
+# emoji makes a string take four bytes for each character, so a long history cannot all be kept.
+REMEMBERED_CHARS = 2**21
 
 
 class TurnBuilder(Struct):
@@ -47,6 +52,7 @@ class Turns(Sequence[Turn]):
         self._items, self._bounds, self._gather = items, bounds, gather
         self._indexes = range(len(bounds) - 1)
         self._read: dict[int, Turn] = {}
+        self._chars = 0  # of the turns in `_read` that may be forgotten
 
     def __len__(self) -> int:
         return len(self._indexes)
@@ -59,12 +65,19 @@ class Turns(Sequence[Turn]):
         found = self._indexes[index]
         if isinstance(found, range):
             return [self[one] for one in found]
-        if found not in self._read:
-            turn = TurnBuilder()
-            for item in as_dicts(self._items[self._bounds[found] : self._bounds[found + 1]]):
-                self._gather(turn, item)
-            self._read[found] = turn.finish()
-        return self._read[found]
+        return self._read.get(found) or self._open(found)
+
+    def _open(self, index: int) -> Turn:
+        ends = 0, len(self._indexes) - 1
+        if self._chars > REMEMBERED_CHARS:
+            self._read, self._chars = {at: self._read[at] for at in ends if at in self._read}, 0
+        builder = TurnBuilder()
+        for item in self._items[self._bounds[index] : self._bounds[index + 1]]:
+            self._gather(builder, opened(item))
+        turn = self._read[index] = builder.finish()
+        if index not in ends:
+            self._chars += _chars_in(turn)
+        return turn
 
     def trailing(self, is_message: Callable[[object], bool] = bool) -> Sequence[Turn]:
         """Give a turn for each of the model's messages that come after the last whole turn."""
@@ -75,9 +88,9 @@ class Turns(Sequence[Turn]):
         return Turns(self._items, [start, *messages[1:], end], self._gather)
 
 
-def column(items: list[Any], field: str) -> list[Any]:
-    """List one field of every item, with None for an item that is no object."""
-    return [item.get(field) if isinstance(item, dict) else None for item in items]
+def _chars_in(turn: Turn) -> int:
+    texts = [call.arguments for call in turn.calls] + [result.text for result in turn.results]
+    return len(turn.text) + len(turn.said) + sum(map(len, texts))
 
 
 def find_bounds(from_model: list[bool]) -> list[int]:
@@ -86,8 +99,8 @@ def find_bounds(from_model: list[bool]) -> list[int]:
     An answer that nothing follows is a prefill, which the model is about to extend. It is no
     turn yet, so that turns never change and a note goes in before it.
     """
-    pairs = enumerate(pairwise([False, *from_model]))
-    bounds = [0, *(at for at, (before, here) in pairs if here and not before)]
+    begins_answer = map(gt, from_model, [False, *from_model])
+    bounds = [0, *compress(count(), begins_answer)]
     if not from_model or not from_model[-1]:
         bounds.append(len(from_model))
     return bounds
@@ -111,6 +124,6 @@ def last_in(span: range, values: list[Any], wanted: tuple[object, ...]) -> int |
 def leading_system_texts(items: list[Any]) -> Iterator[str]:
     """Yield the system prompt of OpenAI's APIs, less later system messages, which often change."""
     for item in items:
-        if not isinstance(item, dict) or item.get("role") not in ("system", "developer"):
+        if not isinstance(item, dict) or plain(item.get("role")) not in ("system", "developer"):
             return
-        yield from texts_of(item.get("content"))
+        yield from texts_of(plain(item.get("content")))

@@ -49,9 +49,14 @@ def dumps(value: object, *, sort_keys: bool = False) -> bytes:
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else None)
     except orjson.JSONEncodeError:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
-        # Python's escape for a lone surrogate is JSON's too.
-        return text.encode("utf-8", "backslashreplace")
+        return dumps_leniently(value, sort_keys=sort_keys)
+
+
+def dumps_leniently(value: object, **options: Any) -> bytes:
+    """Write what the faster encoders refuse. The options are those of `json.dumps`."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), **options)
+    # Python's escape for a lone surrogate is JSON's too.
+    return text.encode("utf-8", "backslashreplace")
 
 
 def canonical(value: object) -> str:

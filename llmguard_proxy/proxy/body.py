@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from llmguard_proxy.dialects import wire
+from llmguard_proxy.dialects import lazy
 from llmguard_proxy.dialects.interface import Outline, UnknownShape
 from llmguard_proxy.domain import CHARS_PER_TOKEN, Conversation, Json, storable
 from llmguard_proxy.proxy.intake import Allowance
@@ -76,7 +76,7 @@ async def _parse(body: Body, allowance: Allowance) -> None:
         body.parsed_bytes = _weigh(body.plain)
         allowance.take(body.parsed_bytes)
     try:
-        body.json = wire.loads(body.plain)
+        body.json = lazy.loads(body.plain)
     except UnknownShape:
         allowance.give_back(body.parsed_bytes)
         body.parsed_bytes = 0
@@ -106,8 +106,7 @@ def rewrite(
     asked = want_usage and route.kind == "step" and dialect.ask_for_usage(json)
     if not (notes or asked or dropped):
         return None, False
-    # The encoder reserves many times the room that it needs, and a call may keep this for hours.
-    return bytes(memoryview(wire.dumps(json))), asked
+    return lazy.dumps(json), asked
 
 
 def _weigh(plain: bytes) -> int:

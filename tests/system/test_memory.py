@@ -2,12 +2,17 @@
 
 import asyncio
 import gzip
+import re
+from pathlib import Path
+from zlib import crc32
 
+import msgspec
 import psutil
 import pytest
 
 from llmguard_proxy.proxy.intake import zstd
 from tests.support.calls import begin
+from tests.support.dialects import request
 from tests.support.redis import store_url  # noqa: F401
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="RLIMIT_DATA covers mmap only on Linux")
@@ -66,3 +71,43 @@ async def test_a_heavy_body_is_refused_or_relayed_while_other_calls_go_on(
     assert {reply.status for reply in meanwhile} == {200}
     assert (await proxy.session("job"))["calls"] == len(meanwhile)
     assert "MemoryError" not in proxy.log.read_text()
+
+
+def history_with(result, steps, **options):
+    script = [("user", "go")]
+    for n in range(steps):
+        script += [("model", "", (f"c{n}", "read", {"n": n})), ("results", (f"c{n}", result))]
+    return msgspec.json.encode(request("chat", *script, model="gpt-4o", **options))
+
+
+def cap_address_space():
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_AS, (900 * MB, 900 * MB))
+
+
+def peak_megabytes(proxy):
+    status = Path(f"/proc/{proxy.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
+
+
+@pytest.mark.parametrize("steps", [1, 600])
+async def test_a_60_mb_request_is_changed_within_900_mb_of_address_space(serve, provider, steps):
+    proxy = await serve(popen={"preexec_fn": cap_address_space})
+    body = history_with("x" * (60 * MB // steps), steps, stream=True)
+
+    assert (await proxy.post(body, session="job")).status == 200
+
+    asked = body[:-1] + b',"stream_options":{"include_usage":true}}'
+    assert crc32(provider.received[-1].body) == crc32(asked)
+    assert "MemoryError" not in proxy.log.read_text()
+
+
+async def test_two_55_mb_histories_with_an_emoji_in_each_result_fit_in_512_mb(serve):
+    proxy = await serve()
+    body = history_with("🙂" + "x" * (55 * MB // 1000), 1000)
+
+    replies = await asyncio.gather(*(proxy.post(body, session=name) for name in "ab"))
+
+    assert [reply.status for reply in replies] == [200, 200]
+    assert peak_megabytes(proxy) < 512

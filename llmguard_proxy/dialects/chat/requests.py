@@ -13,11 +13,11 @@ from llmguard_proxy.dialects.content import (
     voice_fingerprint,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
+from llmguard_proxy.dialects.lazy import column, edit
 from llmguard_proxy.dialects.turns import (
     TurnBuilder,
     Turns,
     bounds_by_role,
-    column,
     last_in,
     leading_system_texts,
     noted_spans,
@@ -91,7 +91,7 @@ def add_notes(body: Json, notes: Mapping[int, str]) -> None:
     roles = column(messages, "role")
     for span, note in noted_spans(bounds_by_role(roles, "assistant"), notes):
         at = last_in(span, roles, ("tool", "function", "user"))
-        if at is None or not isinstance(messages[at].get("content"), str | list | None):
+        if at is None or not isinstance(edit(messages[at]).get("content"), str | list | None):
             messages.insert(span.stop, {"role": "user", "content": note})
         else:
             messages[at]["content"] = _with_note(messages[at].get("content"), note)

@@ -15,11 +15,11 @@ from llmguard_proxy.dialects.content import (
     voice_fingerprint,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
+from llmguard_proxy.dialects.lazy import column, edit
 from llmguard_proxy.dialects.turns import (
     TurnBuilder,
     Turns,
     bounds_by_role,
-    column,
     last_in,
     noted_spans,
 )
@@ -161,7 +161,7 @@ def add_notes(body: Json, notes: Mapping[int, str]) -> None:
     roles = column(contents, "role")
     for span, note in noted_spans(bounds_by_role(roles, "model"), notes):
         at = last_in(span, roles, _CLIENT_ROLES)
-        if at is None or not parts_of(contents[at]):
+        if at is None or not parts_of(edit(contents[at])):
             contents.insert(span.stop, {"role": "user", "parts": [{"text": note}]})
         else:
             _add_note(contents[at], note)

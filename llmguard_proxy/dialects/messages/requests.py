@@ -15,11 +15,11 @@ from llmguard_proxy.dialects.content import (
     voice_fingerprint,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
+from llmguard_proxy.dialects.lazy import column, edit, opened
 from llmguard_proxy.dialects.turns import (
     TurnBuilder,
     Turns,
     bounds_by_role,
-    column,
     last_in,
     noted_spans,
 )
@@ -74,7 +74,7 @@ def _lists_every_tool(body: Json, names: list[str], roles: list[Any]) -> bool:
         block.get("type") == "tool_addition"
         for role, message in zip(roles, body["messages"], strict=True)
         if role == "system"
-        for block in as_dicts(message.get("content"))
+        for block in as_dicts(opened(message).get("content"))
     )
 
 
@@ -119,9 +119,9 @@ def add_notes(body: Json, notes: Mapping[int, str]) -> None:
             block
             for position in span
             if roles[position] == "assistant"
-            for block in as_dicts(messages[position].get("content"))
+            for block in as_dicts(opened(messages[position]).get("content"))
         ]
-        append_block(_note_holder(messages[at], answer), {"type": "text", "text": note})
+        append_block(_note_holder(edit(messages[at]), answer), {"type": "text", "text": note})
 
 
 def _note_holder(message: Json, answer: list[Json]) -> Json:
@@ -182,7 +182,7 @@ def recover(body: Json, headers: Mapping[str, str], error: bytes) -> dict[str, s
 def _remove_thinking(body: Json) -> bool:
     kept, changed = [], False
     for message in as_dicts(body.get("messages")):
-        blocks = as_dicts(message.get("content"))
+        blocks = as_dicts(opened(message).get("content"))
         others = [block for block in blocks if block.get("type") not in THINKING_TYPES]
         if len(others) == len(blocks):
             kept.append(message)

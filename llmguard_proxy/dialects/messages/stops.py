@@ -1,7 +1,10 @@
 """Writes the proxy's own Messages answers and errors, and keeps their ids from the provider."""
 
+from itertools import compress
+
 from llmguard_proxy.dialects import sse
 from llmguard_proxy.dialects.interface import OwnAnswer
+from llmguard_proxy.dialects.lazy import column, edit, may_be_ours, opened
 from llmguard_proxy.dialects.messages.requests import blocks_of, content_blocks, previous_id
 from llmguard_proxy.dialects.own_ids import LOST_RESULT, gap_after, invent_id, is_own_id, read_gap
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, dumps
@@ -73,7 +76,7 @@ def _opening_results(body: Json) -> dict[str, str]:
     return {
         as_text(result.get("tool_use_id")): "tool_result"
         for message in as_dicts(body.get("messages"))[:1]
-        for result in blocks_of(message, "tool_result")
+        for result in blocks_of(opened(message), "tool_result")
     }
 
 
@@ -82,8 +85,8 @@ def drop_own_ids(body: Json) -> bool:
     in_diagnostics = is_own_id(diagnostics.get("previous_message_id"))
     if in_diagnostics:
         diagnostics["previous_message_id"] = None
-    cut = [message for message in as_dicts(body.get("messages")) if _was_cut(message)]
-    for message in cut:
+    cut = _cut_answers(body.get("messages"))
+    for message in map(edit, cut):
         message["content"] = [block for block in message["content"] if not _is_refused(block)]
     if not is_own_id(previous_id(body)):
         return in_diagnostics or bool(cut)
@@ -91,12 +94,18 @@ def drop_own_ids(body: Json) -> bool:
     return True
 
 
-def _was_cut(message: Json) -> bool:
+def _cut_answers(messages: object) -> list[Json]:
+    if not isinstance(messages, list):
+        return []
+    answers = compress(messages, [role == "assistant" for role in column(messages, "role")])
+    return [answer for answer in may_be_ours(answers, "content") if _was_cut(opened(answer))]
+
+
+def _was_cut(answer: Json) -> bool:
     """Tell if we cut this answer and left a refused block. Some servers never sign thinking."""
-    content = message.get("content")
+    content = answer.get("content")
     return (
-        message.get("role") == "assistant"
-        and isinstance(content, list)
+        isinstance(content, list)
         and any(as_text(as_dict(b).get("text")).lstrip().startswith(SIGNATURE) for b in content)
         and any(map(_is_refused, content))
     )
@@ -123,6 +132,6 @@ def _bridge_gap(body: Json) -> None:
         if call_id not in resent
     ]
     if lost and isinstance(messages := body.get("messages"), list):
-        if not messages or as_dict(messages[0]).get("role") != "user":
+        if not messages or edit(messages[0]).get("role") != "user":
             messages.insert(0, {"role": "user"})
         messages[0]["content"] = lost + content_blocks(messages[0])

@@ -10,6 +10,7 @@ from llmguard_proxy.dialects.content import (
     text_of,
     texts_of,
 )
+from llmguard_proxy.dialects.lazy import column, plain
 from llmguard_proxy.dialects.own_ids import LOST_ANSWER, is_own_id
 from llmguard_proxy.dialects.turns import TurnBuilder
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, canonical
@@ -41,6 +42,7 @@ _AUTHORS: dict[str, Author] = {
     **dict.fromkeys((*_OUTPUTS, "mcp_approval_response", "agent_message", "user"), "client"),
     **dict.fromkeys(("system", "developer"), "system"),
 }
+_MESSAGE_TYPES = ("message", "agent_message")
 _BOOKKEEPING = ("type", "id", "call_id", "status", "execution", "caller")
 # The namespace of a tool that is offered outside any.
 _DEFAULT_NAMESPACE = "functions"
@@ -50,16 +52,24 @@ def kind_of(item: object) -> str:
     """Give an item's type, or a message's role. Messages and references may omit their type."""
     if not isinstance(item, dict):
         return ""
-    kind = item.get("type")
+    kind = plain(item.get("type"))
     if kind is None or kind == "message":
-        kind = item.get("role") or ("item_reference" if "id" in item else "")
-    elif item.get("execution") == "server" or (kind == "agent_message" and item.get("agent")):
+        kind = plain(item.get("role")) or ("item_reference" if "id" in item else "")
+    elif plain(item.get("execution")) == "server" or (
+        kind == "agent_message" and plain(item.get("agent"))
+    ):
         return "reasoning"  # like reasoning, it is the provider's work within an answer
     return kind if isinstance(kind, str) else ""
 
 
 def kinds_of(items: list[Any]) -> list[str]:
-    return [kind_of(item) for item in items]
+    """List the kind of every item. For most, that is the type, with nothing else to open."""
+    return [
+        kind
+        if isinstance(kind, str) and kind not in _MESSAGE_TYPES and "execution" not in item
+        else kind_of(item)
+        for item, kind in zip(items, column(items, "type"), strict=True)
+    ]
 
 
 def authors_of(kinds: list[str]) -> list[Author | None]:

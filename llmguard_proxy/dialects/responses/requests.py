@@ -12,6 +12,7 @@ from llmguard_proxy.dialects.content import (
     voice_fingerprint,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
+from llmguard_proxy.dialects.lazy import opened
 from llmguard_proxy.dialects.responses.items import (
     Author,
     authors_of,
@@ -39,7 +40,7 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
     items = input_items(body)
     kinds = kinds_of(items)
     turns = Turns(items, _find_bounds(authors_of(kinds)), gather)
-    updates = [items[at] for at, kind in enumerate(kinds) if kind == "configuration_update"]
+    updates = _configuration_updates(items, kinds)
     changes_tools = "additional_tools" in kinds or any(update.get("tools") for update in updates)
     has_other_tools = previous or body.get("prompt") or changes_tools
     return Conversation(
@@ -61,6 +62,12 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
     )
 
 
+def _configuration_updates(items: list[Any], kinds: list[str]) -> list[Json]:
+    if "configuration_update" not in kinds:
+        return []
+    return [opened(items[at]) for at, kind in enumerate(kinds) if kind == "configuration_update"]
+
+
 def _output_format(settings: list[Json]) -> object:
     """Give the format that was set last, by the request or by an update in its history."""
     formats = (as_dict(one.get("text")).get("format") for one in reversed(settings))
@@ -80,11 +87,9 @@ def input_items(body: Json) -> list[Any]:
 
 
 def _find_bounds(authors: list[Author | None]) -> list[int]:
-    from_model = [author == "model" for author in authors]
-    for at in range(1, len(authors)):
-        if authors[at] is None:  # an unknown item neither starts a turn nor ends an answer
-            from_model[at] = from_model[at - 1]
-    return find_bounds(from_model)
+    # An unknown item neither starts a turn nor ends an answer.
+    last = False
+    return find_bounds([last := author == "model" if author else last for author in authors])
 
 
 def _listed_tools(tools: list[Json]) -> frozenset[str] | None:
@@ -100,7 +105,7 @@ def _listed_tools(tools: list[Json]) -> frozenset[str] | None:
 
 def _voice(body: Json, items: list[Any]) -> str:
     system = chain(texts_of(body.get("instructions")), leading_system_texts(items))
-    holders = [body, *(item for item in items[:1] if kind_of(item) == "additional_tools")]
+    holders = [body, *(opened(item) for item in items[:1] if kind_of(item) == "additional_tools")]
     return voice_fingerprint(system, chain.from_iterable(map(_tool_names, holders)))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from llmguard_proxy.dialects import sse
 from llmguard_proxy.dialects.content import text_of
 from llmguard_proxy.dialects.interface import OwnAnswer
+from llmguard_proxy.dialects.lazy import may_be_ours, opened, plain
 from llmguard_proxy.dialects.own_ids import (
     LOST_ANSWER,
     LOST_RESULT,
@@ -19,6 +20,7 @@ from llmguard_proxy.dialects.responses.items import (
     is_output,
     is_part_of_answer,
     kind_of,
+    kinds_of,
 )
 from llmguard_proxy.dialects.responses.requests import conversation_id, input_items
 from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, dumps
@@ -64,7 +66,7 @@ def own_message(text: str) -> Json:
 def own_response(body: Json) -> Json:
     previous, conversation = as_text(body.get("previous_response_id")), conversation_id(body)
     return {
-        "id": invent_id("resp", gap_after(previous, _outputs(body))),
+        "id": invent_id("resp", gap_after(previous, _outputs(body) if previous else {})),
         "object": "response",
         "created_at": int(time.time()),
         "status": "completed",
@@ -108,20 +110,24 @@ def message_events(item: Json, index: int) -> list[Json]:
 
 def _outputs(body: Json) -> dict[str, str]:
     """Find the outputs that answer the previous response's calls, not calls in this request."""
-    items = as_dicts(body.get("input"))
+    items = list(map(opened, as_dicts(body.get("input"))))
     own_calls = {call_id_of(item) for item in items if not is_output(item)}
     outputs = {call_id_of(item): kind_of(item) for item in items if is_output(item)}
     return {call_id: kind for call_id, kind in outputs.items() if call_id not in own_calls}
 
 
 def drop_own_ids(body: Json) -> bool:
-    was_cut = _drop_cut_items(input_items(body))
-    own_items = [item for item in as_dicts(body.get("input")) if is_own_id(item.get("id"))]
+    items = input_items(body)
+    own_items = [item for item in may_be_ours(items, "id") if is_own_id(plain(item["id"]))]
+    suspects = [*own_items, *may_be_ours(items, "content")]
+    was_cut = any(_is_own_message(kind_of(item), item) for item in suspects) and _drop_cut_items(
+        items
+    )
     for item in own_items:
         if kind_of(item) == "item_reference":
             # A message takes its place, so the turns keep their indexes.
             item.update(type="message", role="assistant", content=LOST_ANSWER)
-        del item["id"]
+        item.pop("id", None)
     if not is_own_id(body.get("previous_response_id")):
         return was_cut or bool(own_items)
     _bridge_gap(body)
@@ -131,15 +137,14 @@ def drop_own_ids(body: Json) -> bool:
 def _drop_cut_items(items: list[Any]) -> bool:
     """Keep only the text of an answer that we cut, since the provider may not know its items."""
     changed = in_cut_answer = False
-    for at in reversed(range(len(items))):
+    for at, kind in reversed(list(enumerate(kinds_of(items)))):
         item = as_dict(items[at])
-        kind = kind_of(item)
         if _is_own_message(kind, item):
             in_cut_answer = True
         elif not (in_cut_answer and is_part_of_answer(kind)):
             in_cut_answer = False
         elif kind == "assistant":
-            changed |= item.pop("id", None) is not None
+            changed |= plain(item.pop("id", None)) is not None
         else:
             del items[at]
             changed = True
@@ -148,8 +153,8 @@ def _drop_cut_items(items: list[Any]) -> bool:
 
 def _is_own_message(kind: str, item: Json) -> bool:
     if kind == "assistant":  # Some clients send messages back without their ids.
-        return text_of(item.get("content")).startswith(SIGNATURE)
-    return kind == "item_reference" and is_own_id(item.get("id"))
+        return text_of(plain(item.get("content"))).startswith(SIGNATURE)
+    return kind == "item_reference" and is_own_id(plain(item.get("id")))
 
 
 def _bridge_gap(body: Json) -> None:
