@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from yarl import URL
 
-from llmguard_proxy.dialects import wire
+from llmguard_proxy.dialects import lazy
+from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.domain import Json, Refusal
 from llmguard_proxy.proxy.attempt import Incoming, attempt
 from llmguard_proxy.proxy.call import Call
@@ -114,7 +115,10 @@ def _may_resend(call: Call, outgoing: Outgoing, failure: Failure) -> bool:
 def _request_body(call: Call, outgoing: Outgoing) -> Json:
     """Parse the request as it went out. The result is empty if it cannot be read."""
     plain = outgoing.body if "Content-Encoding" not in outgoing.headers else call.decoded
-    return {} if call.unread else wire.as_dict(wire.parse(plain))
+    try:
+        return {} if call.unread else lazy.loads(plain)
+    except UnknownShape:
+        return {}
 
 
 def _recover(call: Call, outgoing: Outgoing, error: Rejected) -> bool:
@@ -132,7 +136,7 @@ def _recover(call: Call, outgoing: Outgoing, error: Rejected) -> bool:
         return False
     outgoing.headers.update(headers)
     outgoing.headers.popall("Content-Encoding", None)
-    outgoing.body = wire.dumps(body)
+    outgoing.body = lazy.dumps(body)
     return True
 
 
