@@ -1,4 +1,4 @@
-"""What the proxy costs, beside a bare relay, nginx and LiteLLM. Prints Markdown."""
+"""What the proxy costs, beside a bare relay and against its targets. Prints Markdown."""
 
 import argparse
 import gc
@@ -7,7 +7,8 @@ import os
 import platform
 import sys
 import tempfile
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import aiohttp
@@ -17,9 +18,9 @@ from benchmarks import report, rounds, subjects
 from benchmarks.agent import Wrong
 from benchmarks.probes import PROBES, Bench
 from benchmarks.processes import Server, allow_many_connections
-from benchmarks.report import DIRECT, Results
-from benchmarks.rounds import Load
-from benchmarks.subjects import GUARDED, SUBJECTS
+from benchmarks.report import DIRECT, Results, Target
+from benchmarks.rounds import Load, Round
+from benchmarks.subjects import GUARDED, ON_REDIS, SUBJECTS
 from benchmarks.workloads import MAIN, WORKLOADS
 
 
@@ -27,57 +28,68 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     whole = {"subjects": list(SUBJECTS), "workloads": list(WORKLOADS), "probes": list(PROBES)}
-    quick = {"subjects": ["floor", "proxy"], "workloads": list(MAIN), "probes": []}
+    usual = whole | {"subjects": ["floor", *GUARDED], "workloads": list(MAIN)}
     for flag, names in whole.items():
         add(f"--{flag}", nargs="*", choices=names, metavar="NAME", help=", ".join(names))
-    add("--quick", action="store_true", help="only the floor and the proxy, on the main workloads")
-    add("--rounds", type=int, default=3, metavar="N", help="3 by default")
+    add("--all", action="store_true", help="add nginx and LiteLLM, and play every workload on each")
+    add("--rounds", type=int, default=5, metavar="N", help="5 by default")
     add("--connections", type=int, default=8, metavar="N", help="8 by default")
     add("--scale", type=float, default=1, metavar="X", help="times the usual work of a round")
-    parser.set_defaults(**(quick if parser.parse_args().quick else whole))
+    parser.set_defaults(**(whole if parser.parse_args().all else usual))
     args = parser.parse_args()
     if min(args.rounds, args.connections, args.scale) <= 0:
         parser.error("--rounds, --connections and --scale must be above 0")
     return args
 
 
-async def run(args: argparse.Namespace, folder: Path) -> list[str]:
-    """The report's paragraphs."""
-    heading = _conditions(args)
-    async with subjects.mock(folder) as mock:
-        results, idle = await _compare(args, mock, folder)
-        targets = list(report.cost_targets(results))
-        for name in args.probes:
-            _progress(name)
-            targets += await PROBES[name](Bench(mock, folder, args.rounds, args.scale))
-    tables = report.sections(results, idle) if results else []
-    return [heading, report.targets_table(targets) if targets else "", *tables]
+async def run(args: argparse.Namespace, folder: Path) -> None:
+    """Print each target as it is known, and then the details, even after a failure."""
+    print(_conditions(args), report.targets_head(), sep="\n\n", flush=True)
+    results: Results = {}
+    idle_mib: dict[str, float] = {}
+    try:
+        async with subjects.mock(folder) as mock:
+            async with _started(args, mock, folder) as servers:
+                idle_mib = {name: server.memory_mib() for name, server in servers.items()}
+                for name in args.workloads:
+                    results[name] = await _compare(args, name, servers, mock)
+                    _print_rows(report.cost_targets(results, name))
+            for name in args.probes:
+                _print_rows(await PROBES[name](Bench(mock, folder, args.rounds, args.scale)))
+    finally:
+        for paragraph in report.details(results, idle_mib):
+            print(f"\n{paragraph}")
 
 
-async def _compare(
+@asynccontextmanager
+async def _started(
     args: argparse.Namespace, mock: Server, folder: Path
-) -> tuple[Results, dict[str, float]]:
-    """The rounds, and each subject's memory before them."""
-    results: Results = {name: {} for name in args.workloads}
+) -> AsyncIterator[dict[str, Server]]:
+    """Start each subject that has something to play, and let it come to rest."""
     async with AsyncExitStack() as stack:
         servers = {
-            name: await stack.enter_async_context(start(mock.url, folder))
-            for name, start in SUBJECTS.items()
-            if name in args.subjects and results
+            subject: await stack.enter_async_context(start(mock.url, folder))
+            for subject, start in SUBJECTS.items()
+            if subject in args.subjects and any(_load(args, n, subject) for n in args.workloads)
         }
         for server in servers.values():
             await server.at_rest()
-        idle = {name: server.memory_mib() for name, server in servers.items()}
-        for number in range(args.rounds):
-            for name in results:
-                _progress(f"round {number + 1} of {args.rounds}: {name}")
-                turns = [(DIRECT, mock), *servers.items()]
-                # Nobody always follows the same neighbour.
-                for subject, server in reversed(turns) if number % 2 else turns:
-                    if load := _load(args, name, subject):
-                        played = await _play(load, subject, server, mock, warm=number > 0)
-                        results[name].setdefault(subject, []).append(played)
-    return results, idle
+        yield servers
+
+
+async def _compare(
+    args: argparse.Namespace, name: str, servers: dict[str, Server], mock: Server
+) -> dict[str, list[Round]]:
+    """Play all the rounds of one workload, with the subjects taking turns."""
+    played: dict[str, list[Round]] = {}
+    turns = [(DIRECT, mock), *servers.items()]
+    for number in range(args.rounds):
+        # Nobody always follows the same neighbour.
+        for subject, server in reversed(turns) if number % 2 else turns:
+            if load := _load(args, name, subject):
+                measured = await _play(load, subject, server, mock, warm=number > 0)
+                played.setdefault(subject, []).append(measured)
+    return played
 
 
 def _load(args: argparse.Namespace, name: str, subject: str) -> Load | None:
@@ -85,12 +97,12 @@ def _load(args: argparse.Namespace, name: str, subject: str) -> Load | None:
     requests = workload.litellm_requests if subject == "litellm" else workload.requests
     if not requests or (subject == DIRECT and name not in MAIN):
         return None
+    if subject in ON_REDIS and name != "long" and not args.all:
+        return None
     return Load(workload, math.ceil(requests * args.scale), args.connections)
 
 
-async def _play(
-    load: Load, subject: str, server: Server, mock: Server, *, warm: bool
-) -> rounds.Round:
+async def _play(load: Load, subject: str, server: Server, mock: Server, *, warm: bool) -> Round:
     try:
         if not warm:
             await rounds.warm_up(server, load.workload.style)
@@ -108,8 +120,9 @@ def _conditions(args: argparse.Namespace) -> str:
     )
 
 
-def _progress(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+def _print_rows(targets: Iterable[Target]) -> None:
+    for target in targets:
+        print(report.target_row(target), flush=True)
 
 
 def main() -> None:
@@ -118,7 +131,7 @@ def main() -> None:
     gc.disable()  # a pause of the client's would pass for a subject's latency
     try:
         with tempfile.TemporaryDirectory() as folder:
-            print("\n\n".join(filter(None, uvloop.run(run(args, Path(folder))))))
+            uvloop.run(run(args, Path(folder)))
     except Wrong as wrong:
         sys.exit(f"benchmarks: {wrong}")
 

@@ -3,6 +3,7 @@
 import io
 import secrets
 import time
+from collections.abc import Sequence
 
 import aiohttp
 import msgspec
@@ -10,7 +11,7 @@ import orjson
 from msgspec import Struct
 
 from benchmarks.apis import APIS
-from benchmarks.script import CUE_HEADER, Cue, Said, new_result, said_for
+from benchmarks.script import CUE_HEADER, Cue, Reply, Said, new_result, said_for
 
 LARGE_BYTES = 4 * 2**20
 
@@ -27,6 +28,7 @@ class Style(Struct, frozen=True, kw_only=True):
     api: str = "chat"
     streamed: bool = False
     gap: float = 0
+    reply: Reply = "usual"
     named: bool = True
     asks_usage: bool = True
     stuck_for: int = 0  # the first steps repeat one call and one result
@@ -40,8 +42,11 @@ class Timing(Struct, frozen=True):
 
 
 class Agent:
-    def __init__(self, http: aiohttp.ClientSession, style: Style, prefix: str = "job") -> None:
-        self._http, self.style, self._api = http, style, APIS[style.api]
+    def __init__(
+        self, replicas: Sequence[aiohttp.ClientSession], style: Style, prefix: str = "job"
+    ) -> None:
+        """Each step goes to the next replica, as behind a balancer that keeps no affinity."""
+        self._replicas, self.style, self._api = replicas, style, APIS[style.api]
         self._id = secrets.token_hex(8)
         self._history: list[orjson.Fragment] = []
         self._stuck_result = new_result()
@@ -54,7 +59,8 @@ class Agent:
         """For the next step."""
         style = self.style
         file = self.steps if self.steps >= style.stuck_for else 0
-        return Cue(f"call_{self._id}_{self.steps}", file, style.streamed, style.gap)
+        call_id = f"call_{self._id}_{self.steps}"
+        return Cue(call_id, file, style.streamed, style.gap, reply=style.reply)
 
     def skip_to(self, steps: int) -> None:
         """Grow the history with no calls."""
@@ -83,7 +89,8 @@ class Agent:
             **({"X-Agent-Session": self.name} if self.style.named else {}),
         }
         data = io.BytesIO(body) if len(body) > LARGE_BYTES else aiohttp.BytesPayload(body)
-        return await self._http.post(self._api.path(cue.streamed), data=data, headers=headers)
+        http = self._replicas[self.steps % len(self._replicas)]
+        return await http.post(self._api.path(cue.streamed), data=data, headers=headers)
 
     async def step(self, cue: Cue | None = None, body: bytes | None = None) -> Timing:
         cue, body = cue or self.cue, body or self.body()

@@ -1,16 +1,18 @@
 """Proof that the proxy guarded what it relayed. A fast proxy that skipped its work would lie."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 import aiohttp
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.agent import Agent, Stopped, Style, Wrong
 from benchmarks.mock import Bill
+from benchmarks.script import TOOL
+from llmguard_proxy.domain import SIGNATURE
 
 REPEATS_FOR_A_STOP = 8
 MUST_NOT_RISE = ("unread_bodies", "guard_faults", "store_errors", "estimated_calls", "retries")
@@ -36,12 +38,13 @@ async def counters(proxy: aiohttp.ClientSession) -> Counter[str]:
 
 @asynccontextmanager
 async def all_counted(
-    proxy: aiohttp.ClientSession, mock: aiohttp.ClientSession, noted: int
+    replicas: Sequence[aiohttp.ClientSession], mock: aiohttp.ClientSession, noted: int
 ) -> AsyncIterator[None]:
     """Every call within is read, metered and priced, and `noted` of them carry a note."""
 
     async def totals() -> Counter[str]:
-        return await counters(proxy) + Counter(asdict((await bills(mock)).get("whole", Bill())))
+        billed = Counter(asdict((await bills(mock)).get("whole", Bill())))
+        return sum([await counters(proxy) for proxy in replicas], billed)
 
     before = await totals()
     yield
@@ -60,8 +63,8 @@ def one_session_each(agents: list[Agent]) -> None:
         raise Wrong("the proxy did not keep each agent in one session of its own")
 
 
-async def stops_a_loop(proxy: aiohttp.ClientSession, style: Style) -> None:
-    agent = Agent(proxy, msgspec.structs.replace(style, stuck_for=REPEATS_FOR_A_STOP, gap=0))
+async def stops_a_loop(replicas: Sequence[aiohttp.ClientSession], style: Style) -> None:
+    agent = Agent(replicas, replace(style, stuck_for=REPEATS_FOR_A_STOP, gap=0, reply="usual"))
     for _ in range(REPEATS_FOR_A_STOP):
         await agent.step()
     try:
@@ -69,3 +72,12 @@ async def stops_a_loop(proxy: aiohttp.ClientSession, style: Style) -> None:
     except Stopped:
         return
     raise Wrong("the proxy did not stop a loop")
+
+
+async def cuts_a_runaway(replicas: Sequence[aiohttp.ClientSession], style: Style) -> None:
+    agent = Agent(replicas, replace(style, reply="runaway"))
+    async with await agent.send(agent.cue, agent.body()) as response:
+        body = await response.read()
+    # The mock's call of the tool follows all of its text.
+    if SIGNATURE.encode() not in body or TOOL.encode() in body:
+        raise Wrong("the proxy did not cut a runaway reply")

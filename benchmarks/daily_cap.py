@@ -1,7 +1,8 @@
-"""What a far daily cap costs many sessions at once: `python -m benchmarks.daily_cap`.
+"""How long far caps make many sessions wait on a distant Redis: `python -m benchmarks.daily_cap`.
 
-Two proxies, one with the cap and one without, take turns. Each reaches its own database of one
-Redis through a relay that delays every command.
+The main benchmark gives the caps' CPU time, in which a further round trip hardly shows. Here two
+proxies, one with the caps and one without, take turns. Each reaches its own database of one Redis
+through a relay that delays every command.
 """
 
 import asyncio
@@ -17,11 +18,11 @@ from yarl import URL
 
 from benchmarks import subjects
 from benchmarks.agent import Wrong
+from benchmarks.subjects import FAR_CAPS
 from llmguard_proxy.demo.provider import mock_provider
 
 SESSIONS, CALLS, ROUNDS = 100, 5, 7
 DELAY_SECONDS = 0.002
-FAR_CAP = {"daily": {"tokens": 10**10}}
 
 
 async def carry(reader, writer, delay=0.0):
@@ -56,7 +57,7 @@ async def main(folder):
         store = f"redis://127.0.0.1:{slow.sockets[0].getsockname()[1]}"
         async with (
             subjects.proxy(mock.url, folder, {"store": {"url": f"{store}/0"}}) as free,
-            subjects.proxy(mock.url, folder, {"store": {"url": f"{store}/1"}} | FAR_CAP) as capped,
+            subjects.proxy(mock.url, folder, {"store": {"url": f"{store}/1"}} | FAR_CAPS) as capped,
             aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http,
         ):
             rounds = [

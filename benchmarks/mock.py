@@ -16,7 +16,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from benchmarks.apis import APIS
-from benchmarks.script import CUE_HEADER, Cue, said_for
+from benchmarks.script import CUE_HEADER, LONG_REPLY_CHARS, Cue, Reply, said_for
 from llmguard_proxy.domain import SIGNATURE, Usage
 
 BYTES_PER_TOKEN = 4
@@ -72,13 +72,19 @@ class Mock:
         return web.json_response({"error": {"message": "As cued."}}, status=503)
 
     def _charge(self, cue: Cue, size: int, noted: bool) -> Usage:
-        output = LONG_TOKENS if cue.streamed else SHORT_TOKENS
-        usage, bill = Usage(input=size // BYTES_PER_TOKEN, output=output), self._bills[cue.account]
+        usage = Usage(input=size // BYTES_PER_TOKEN, output=_output_tokens(cue))
+        bill = self._bills[cue.account]
         bill.calls += 1
         bill.input += usage.input
         bill.output += usage.output
         bill.noted += noted
         return usage
+
+
+def _output_tokens(cue: Cue) -> int:
+    if cue.reply != "usual":
+        return LONG_REPLY_CHARS // BYTES_PER_TOKEN
+    return LONG_TOKENS if cue.streamed else SHORT_TOKENS
 
 
 async def _receive(request: web.Request) -> bytes:
@@ -90,16 +96,17 @@ async def _receive(request: web.Request) -> bytes:
 
 
 def _events(api: str, cue: Cue, usage: Usage, counted: bool) -> list[bytes]:
-    stream = _any_stream(api, cue.file, counted).replace(ANY_ID.encode(), cue.call_id.encode())
+    stream = _any_stream(api, cue.file, cue.reply, counted)
+    stream = stream.replace(ANY_ID.encode(), cue.call_id.encode())
     stream = stream.replace(b"%d" % ANY_INPUT, b"%d" % usage.input)
     stream = stream.replace(b"%d" % (ANY_INPUT + usage.output), b"%d" % usage.total)
     return [event + b"\n\n" for event in stream.split(b"\n\n")[:-1]]
 
 
 @lru_cache(maxsize=1024)
-def _any_stream(api: str, file: int, counted: bool) -> bytes:
-    said = said_for(Cue(ANY_ID, file, streamed=True))
-    answer = APIS[api].answer(said, Usage(input=ANY_INPUT, output=LONG_TOKENS))
+def _any_stream(api: str, file: int, reply: Reply, counted: bool) -> bytes:
+    cue = Cue(ANY_ID, file, streamed=True, reply=reply)
+    answer = APIS[api].answer(said_for(cue), Usage(input=ANY_INPUT, output=_output_tokens(cue)))
     return b"".join(APIS[api].stream({"stream_options": {"include_usage": counted}}, answer))
 
 

@@ -76,14 +76,14 @@ async def open_streams(bench: Bench) -> list[Target]:
     return [
         Target(f"{number:,} open streams: not begun when the first ended", late, "", must=0),
         Target(f"{number:,} open streams: broken", number - len(whole), "", must=0),
-        Target(f"{number:,} open streams: memory", peak, " MiB", must=250, goal=120),
+        Target(f"{number:,} open streams: memory", peak, " MiB", must=200, goal=120),
     ]
 
 
 async def _slow_stream(http: aiohttp.ClientSession, delay: float) -> Timing | None:
     """None if it broke."""
     await asyncio.sleep(delay)
-    agent = Agent(http, Style(streamed=True, gap=STREAM_GAP))
+    agent = Agent([http], Style(streamed=True, gap=STREAM_GAP))
     while agent.steps < STREAM_HISTORY:
         agent.add(said_for(Cue(agent.cue.call_id, agent.steps)))
     try:
@@ -102,10 +102,10 @@ async def stall(bench: Bench) -> list[Target]:
         await warm_up(server, Style())
         await server.at_rest()
         for shape, grow in {"one message": _one_message, "a new history": _many_steps}.items():
-            async with audit.all_counted(http, provider, noted=0):
+            async with audit.all_counted([http], provider, noted=0):
                 gaps = [await _longest_gap(http, grow, size) for _ in range(bench.rounds)]
             what = f"Longest stall of a stream beside {size / 10**6:g} MB in {shape}"
-            targets.append(Target(what, max(gaps) * 1000, " ms", must=200))
+            targets.append(Target(what, max(gaps) * 1000, " ms", must=200, goal=50))
     return targets
 
 
@@ -122,7 +122,7 @@ def _many_steps(agent: Agent, size: int) -> None:
 async def _longest_gap(
     http: aiohttp.ClientSession, grow: Callable[[Agent, int], None], size: int
 ) -> float:
-    giant, witness = Agent(http, Style()), Agent(http, Style(streamed=True, gap=WITNESS_GAP))
+    giant, witness = Agent([http], Style()), Agent([http], Style(streamed=True, gap=WITNESS_GAP))
     grow(giant, size)
     body = giant.body()
 

@@ -24,9 +24,14 @@ REST_SECONDS, REST_SHARE, REST_TRIES = 0.03, 0.05, 1000
 class Server(Struct, frozen=True):
     url: str
     pids: tuple[int, ...]
+    store_pids: tuple[int, ...] = ()  # those of `pids` that are Redis's
+    other_urls: tuple[str, ...] = ()  # of further replicas
 
     def cpu_seconds(self) -> float:
         return sum(map(_cpu_seconds, self.pids))
+
+    def store_cpu_seconds(self) -> float:
+        return sum(map(_cpu_seconds, self.store_pids))
 
     def memory_mib(self) -> float:
         return float(sum(psutil.Process(pid).memory_info().rss for pid in self.pids) / MIB)

@@ -1,11 +1,12 @@
-"""What is measured. Each is one process with one worker, in front of the mock."""
+"""What is measured. Each server has one worker, in front of the mock."""
 
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import orjson
@@ -22,6 +23,10 @@ ADMIN_TOKEN = "for-this-benchmark"
 SERVE = ("-m", "llmguard_proxy", "serve")
 # The defaults would rightly stop a run of 2,000 steps.
 RAISED_LIMITS = {"session_tokens": 10**12, "run_steps": 10**6}
+# No run comes near these.
+FAR_CAPS = {
+    period: {"tokens": 10**12, "cost_usd": 10**6} for period in ("hourly", "daily", "monthly")
+}
 
 LITELLM = "litellm[proxy]==1.108.*"
 LITELLM_VENV = ROOT / ".tools" / "litellm"
@@ -84,12 +89,19 @@ def redis_url(server: Server) -> str:
 
 
 @asynccontextmanager
-async def proxy_on_redis(upstream: str, folder: Path) -> AsyncIterator[Server]:
-    """Redis counts as a part of it."""
-    async with redis(folder) as store:
-        settings = {"store": {"url": redis_url(store)}}
-        async with proxy(upstream, folder, settings) as server:
-            yield Server(server.url, server.pids + store.pids)
+async def on_redis(
+    upstream: str, folder: Path, settings: Json | None = None, replicas: int = 1
+) -> AsyncIterator[Server]:
+    """Start replicas on a Redis of their own, which counts as a part of them."""
+    async with redis(folder) as store, AsyncExitStack() as stack:
+        shared = {"store": {"url": redis_url(store)}, **(settings or {})}
+        servers = [
+            await stack.enter_async_context(proxy(upstream, folder, shared))
+            for _ in range(replicas)
+        ]
+        url, *other_urls = (server.url for server in servers)
+        pids = tuple(pid for server in (*servers, store) for pid in server.pids)
+        yield Server(url, pids, store.pids, tuple(other_urls))
 
 
 def nginx(upstream: str, folder: Path) -> Started:
@@ -139,7 +151,10 @@ SUBJECTS: dict[str, Callable[[str, Path], Started]] = {
     "nginx": nginx,
     "floor": floor,
     "proxy": proxy,
-    "redis": proxy_on_redis,
+    "redis": on_redis,
+    "redis-caps": partial(on_redis, settings=FAR_CAPS),
+    "replicas": partial(on_redis, replicas=2),
     "litellm": litellm,
 }
-GUARDED = ("proxy", "redis")
+ON_REDIS = ("redis", "redis-caps", "replicas")
+GUARDED = ("proxy", *ON_REDIS)

@@ -7,6 +7,7 @@ from benchmarks.agent import Style
 
 # The request that carries the fifth repeat gets a note.
 REPEATS_FOR_A_NOTE = 5
+MIN_REQUESTS = 4  # a whole short session
 
 
 class Workload(Struct, frozen=True):
@@ -30,7 +31,8 @@ class Workload(Struct, frozen=True):
 
 def _variant(base: Workload, **style: object) -> Workload:
     """A quarter of the requests keeps the whole run to minutes."""
-    return Workload(base.steps, base.requests // 4, replace(base.style, **style))
+    requests = max(base.requests // 4, MIN_REQUESTS)
+    return Workload(base.steps, requests, replace(base.style, **style))
 
 
 SHORT = Workload(4, 200, litellm_requests=12)
@@ -40,19 +42,20 @@ STREAM = Workload(4, 48, Style(streamed=True), litellm_requests=4)
 MAIN = {
     "short": SHORT,
     "long": LONG,
+    "long-note": _variant(LONG, stuck_for=REPEATS_FOR_A_NOTE),
     "very-long": Workload(2000, 10, litellm_requests=2),
     "stream": STREAM,
+    "long-reply": Workload(4, 4, Style(streamed=True, reply="long")),
     "paced": Workload(4, 4, Style(streamed=True, gap=0.002), litellm_requests=2),
 }
 WORKLOADS = {
     **MAIN,
-    "long-note": _variant(LONG, stuck_for=REPEATS_FOR_A_NOTE),
     "short-unnamed": _variant(SHORT, named=False),
     "long-unnamed": _variant(LONG, named=False),
     "stream-no-usage": _variant(STREAM, asks_usage=False),
     **{
         f"{name}-{api}": _variant(MAIN[name], api=api)
         for api in ("messages", "responses")
-        for name in ("short", "long", "stream")
+        for name in ("short", "long", "stream", "long-reply")
     },
 }

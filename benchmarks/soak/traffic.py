@@ -31,23 +31,23 @@ class Tally(Struct):
 
 
 async def healthy(http: aiohttp.ClientSession, style: Style) -> None:
-    agent = Agent(http, style)
+    agent = Agent([http], style)
     for _ in range(random.randint(1, 4)):
         await agent.step()
 
 
 async def long(http: aiohttp.ClientSession, style: Style) -> None:
-    agent = Agent(http, style)
+    agent = Agent([http], style)
     for _ in range(60):
         await agent.step()
 
 
 async def paced(http: aiohttp.ClientSession, style: Style) -> None:
-    await Agent(http, replace(style, streamed=True, gap=GAP)).step()
+    await Agent([http], replace(style, streamed=True, gap=GAP)).step()
 
 
 async def stuck(http: aiohttp.ClientSession, style: Style) -> None:
-    agent = Agent(http, replace(style, stuck_for=STUCK_STEPS))
+    agent = Agent([http], replace(style, stuck_for=STUCK_STEPS))
     with suppress(Stopped):
         for _ in range(STUCK_STEPS):
             await agent.step()
@@ -56,33 +56,33 @@ async def stuck(http: aiohttp.ClientSession, style: Style) -> None:
 
 
 async def retried(http: aiohttp.ClientSession, style: Style) -> None:
-    agent = Agent(http, style)
+    agent = Agent([http], style)
     await agent.step(replace(agent.cue, fault=random.choice(("refuse", "drop"))))
     await agent.step()
 
 
 async def waited(http: aiohttp.ClientSession, style: Style) -> None:
-    agent = Agent(http, style)
+    agent = Agent([http], style)
     await agent.step(replace(agent.cue, fault="limit"))
     await agent.step()
 
 
 async def rejected(http: aiohttp.ClientSession, style: Style) -> None:
-    agent = Agent(http, style)
+    agent = Agent([http], style)
     async with await agent.send(replace(agent.cue, fault="bad_request"), agent.body()) as response:
         if response.status != 400:
             raise Wrong(f"the provider's 400 arrived as {response.status}")
 
 
 async def broken(http: aiohttp.ClientSession, style: Style) -> None:
-    agent = Agent(http, replace(style, streamed=True, named=True), prefix=CUT)
+    agent = Agent([http], replace(style, streamed=True, named=True), prefix=CUT)
     with suppress(aiohttp.ClientPayloadError, aiohttp.ServerDisconnectedError):
         await agent.step(replace(agent.cue, fault="break", account=CUT))
         raise Wrong("a broken stream passed for a whole one")
 
 
 async def hung_up(http: aiohttp.ClientSession, style: Style) -> None:
-    agent = Agent(http, replace(style, streamed=True, named=True, gap=GAP), prefix=CUT)
+    agent = Agent([http], replace(style, streamed=True, named=True, gap=GAP), prefix=CUT)
     async with await agent.send(replace(agent.cue, account=CUT), agent.body()) as response:
         await response.content.readany()
         response.close()

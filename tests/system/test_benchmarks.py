@@ -8,7 +8,7 @@ import pytest
 from benchmarks import rounds, subjects
 from benchmarks.agent import Wrong
 from benchmarks.soak.checks import Sample, levels
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import MAIN, WORKLOADS
 from tests.support import ROOT, program
 
 
@@ -16,13 +16,26 @@ def run(*words):
     return subprocess.run([sys.executable, "-m", *words], cwd=ROOT, capture_output=True, text=True)
 
 
+SMALL = ["--rounds", "1", "--connections", "1", "--scale", "0.01"]
+
+
+def test_the_benchmark_prints_its_targets():
+    program("redis-server")
+    done = run("benchmarks", *SMALL, "--probes", "start", "stall")
+    assert done.returncode == 0, done.stderr
+    judged = [f"CPU over the floor's: `{name}`" for name in MAIN]
+    on_redis = ["CPU on Redis with three caps, over none: `long`", "Two replicas: `long`"]
+    for line in [*judged, *on_redis, "Start to ready"]:
+        assert f"| {line} | " in done.stdout
+
+
 def test_the_benchmark_plays_every_workload():
     program("redis-server")
-    small = "--rounds 1 --connections 1 --scale 0.01 --probes start stall"
-    done = run("benchmarks", "--subjects", "floor", "proxy", "redis", *small.split())
+    done = run("benchmarks", *SMALL, "--all", "--subjects", "floor", "proxy", "redis", "--probes")
     assert done.returncode == 0, done.stderr
-    for line in [*WORKLOADS, "CPU over the floor's: short", "Start to ready"]:
-        assert f"| {line} | " in done.stdout
+    for name in WORKLOADS:
+        assert f"| `{name}` | " in done.stdout
+        assert f"| One replica: `{name}` | " in done.stdout
 
 
 def test_the_soak_finds_the_ledger_equal_to_the_bill():
@@ -32,14 +45,21 @@ def test_the_soak_finds_the_ledger_equal_to_the_bill():
         assert checks.get(f"| {what}", "").endswith("| met |"), done.stdout + done.stderr
 
 
-async def test_a_proxy_with_a_guard_off_gets_no_figure(tmp_path):
-    load = rounds.Load(WORKLOADS["short"], requests=4, connections=1)
+@pytest.mark.parametrize(
+    ("workload", "loops", "complaint"),
+    [
+        ("short", {"enabled": False}, "did not stop a loop"),
+        ("long-reply", {"reply_repeat_chars": None}, "did not cut a runaway"),
+    ],
+)
+async def test_a_proxy_with_a_guard_off_gets_no_figure(tmp_path, workload, loops, complaint):
+    load = rounds.Load(WORKLOADS[workload], requests=4, connections=1)
     async with (
         subjects.mock(tmp_path) as mock,
-        subjects.proxy(mock.url, tmp_path, {"loops": {"enabled": False}}) as proxy,
+        subjects.proxy(mock.url, tmp_path, {"loops": loops}) as proxy,
     ):
         await rounds.warm_up(proxy, load.workload.style)
-        with pytest.raises(Wrong, match="did not stop a loop"):
+        with pytest.raises(Wrong, match=complaint):
             await rounds.play(load, proxy, mock, guarded=True)
 
 
