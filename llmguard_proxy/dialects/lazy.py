@@ -7,8 +7,8 @@ can parse, and the functions here take both kinds.
 """
 
 import json
-import re
-from collections.abc import Iterable
+from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -30,7 +30,7 @@ _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
 # This is in the proxy's signature and in its ids. No encoder escapes an ASCII letter.
-_OUR_NAME = re.compile(b"llmguard")
+_OUR_NAME = b"llmguard"
 
 
 def loads(raw: bytes) -> Json:
@@ -81,22 +81,35 @@ def edit(item: object) -> Json:
     return fields
 
 
+def open_all(items: list[Any]) -> list[Any]:
+    """Give open copies of these items or values. One call of the decoder is quicker than many."""
+    try:
+        copies: list[Any] = _decode(_encode(items))
+    except (msgspec.DecodeError, TypeError, ValueError, RecursionError):
+        return [opened(item) if isinstance(item, dict) else plain(item) for item in items]
+    return copies
+
+
 def column(items: list[Any], field: str) -> list[Any]:
     """List one field of every item, with None for an item that is no object."""
-    values = [item.get(field) if isinstance(item, dict) else None for item in items]
-    try:
-        at_once: list[Any] = _decode(_encode(values))
-    except (msgspec.DecodeError, TypeError, ValueError, RecursionError):
-        return list(map(plain, values))
-    return at_once
+    return open_all(_values(items, field))
 
 
-def may_be_ours(items: Iterable[object], field: str) -> list[Json]:
+def may_be_ours(items: list[Any], field: str) -> list[Json]:
     """Pick the items in which this field may hold the proxy's signature or one of its ids."""
-    return [
-        item
-        for item in items
-        if isinstance(item, dict)
-        and field in item
-        and (not isinstance(value := item[field], Raw) or _OUR_NAME.search(value))
-    ]
+    values = _values(items, field)
+    with suppress(TypeError, ValueError, RecursionError):
+        if _OUR_NAME not in _encode(values):
+            return []
+    return [item for item, value in zip(items, values, strict=True) if _may_name_us(value)]
+
+
+def _may_name_us(value: object) -> bool:
+    return _OUR_NAME in bytes(value) if isinstance(value, Raw) else value is not None
+
+
+def _values(items: list[Any], field: str) -> list[Any]:
+    try:
+        return list(map(dict.get, items, repeat(field)))
+    except TypeError:
+        return [wire.as_dict(item).get(field) for item in items]

@@ -97,7 +97,7 @@ def drop_own_ids(body: Json) -> bool:
 def _cut_answers(messages: object) -> list[Json]:
     if not isinstance(messages, list):
         return []
-    answers = compress(messages, [role == "assistant" for role in column(messages, "role")])
+    answers = list(compress(messages, [role == "assistant" for role in column(messages, "role")]))
     return [answer for answer in may_be_ours(answers, "content") if _was_cut(opened(answer))]
 
 
