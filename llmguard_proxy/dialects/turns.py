@@ -77,7 +77,7 @@ class Turns(Sequence[Turn]):
                 self._gather(builder, item)
         turn = self._read[index] = builder.finish()
         if index not in ends:
-            self._chars += _chars_in(turn)
+            self._chars += chars_in(turn)
         return turn
 
     def trailing(self, is_message: Callable[[object], bool] = bool) -> Sequence[Turn]:
@@ -89,7 +89,7 @@ class Turns(Sequence[Turn]):
         return Turns(self._items, [start, *messages[1:], end], self._gather)
 
 
-def _chars_in(turn: Turn) -> int:
+def chars_in(turn: Turn) -> int:
     texts = [call.arguments for call in turn.calls] + [result.text for result in turn.results]
     return len(turn.text) + len(turn.said) + sum(map(len, texts))
 

@@ -13,7 +13,7 @@ from llmguard_proxy.config.models import Loops
 from llmguard_proxy.domain import Conversation, Verdict, digest
 from llmguard_proxy.guards import loops
 from llmguard_proxy.guards.loops import compactions
-from llmguard_proxy.sessions.history import continuity, notes, threads, watch
+from llmguard_proxy.sessions.history import continuity, notes, pacing, threads, watch
 from llmguard_proxy.sessions.history.answers import Position
 from llmguard_proxy.sessions.history.watch import Watch
 from llmguard_proxy.sessions.identity.caller import Caller
@@ -27,6 +27,8 @@ T = TypeVar("T")
 # More than this is read in a worker thread, so that other calls' streams keep flowing.
 MANY_TURNS = 50
 MANY_TOKENS = 500_000
+# For the same reason, the store is asked for this many keys at a time.
+KEYS_AT_ONCE = 1000
 
 
 class Advanced(Struct, frozen=True):
@@ -85,7 +87,7 @@ class History:
         thread, conversation = advanced.thread, self.conversation
         note = notes.last_note(thread, self._turns)
         if (note or thread.cache) and not (self._hashes or conversation.previous):
-            self._hashes = await self._aside(lambda: ["", *histories(self._turns, self._client)])
+            self._hashes = await self._aside(lambda it: ["", *histories(it.turns, self._client)])
         hashes, cache = self._hashes or ["", ""], thread.cache
         was_cached = cache and self._hashes and cache.turns < len(self._turns)
         return Position(
@@ -122,14 +124,13 @@ class History:
         keys, turns, added = self.watch_keys, self._turns, self._place.added
         if self.conversation.compaction:
             if self._sample is None:
-                texts = (x for t in turns for x in (t.text, t.said, *[r.text for r in t.results]))
-                self._sample = await self._aside(partial(compactions.sample, texts))
+                self._sample = await self._aside(_sample_words)
             return Watch(keys=keys, began=tx.now, sample=self._sample)
         is_opening = len(turns) == 1 and not (
             added or self.conversation.previous or thread.trailing
         )
         read = partial(threads.sign_of, thread, added or turns[-1], is_opening=is_opening)
-        sign = await self._aside(partial(read, reworded=reworded and not added), len(turns))
+        sign = await self._aside(lambda _: read(reworded=reworded and not added), len(turns))
         is_old = watch.is_old(tx, keys, sign)
         return Watch(keys=keys, began=tx.now, sign=sign, is_old=is_old, is_opening=is_opening)
 
@@ -137,29 +138,39 @@ class History:
         self, found: continuity.Found, restarts: set[int], settings: Loops, now: float
     ) -> tuple[Thread, bool]:
         """Give the thread as it is after its unread turns, and whether they began a new run."""
-        thread, conversation, run = found.thread, self.conversation, found.thread.run
+        thread, run = found.thread, found.thread.run
         basis = found.unread, settings, encode(replace(thread, calls=0, tokens=0))
         if basis == self._last_reading[0]:
             read, new_run = decode(self._last_reading[1], type=tuple[Thread, bool])
             return replace(read, calls=thread.calls, tokens=thread.tokens), new_run
-        if conversation.previous:
-            work = partial(threads.catch_up_kept, thread, conversation, self._place.reply)
-        elif self._place.added:
-            work = partial(threads.catch_up_scratchpad, thread, conversation, self._place.added)
-        elif found.moved:
-            work = partial(threads.catch_up_moved, thread, conversation, found.moved)
-        else:
-            work = partial(threads.catch_up, thread, conversation, found.unread, restarts)
-        await self._aside(partial(work, settings, now), found.unread)
+        await self._aside(partial(self._catch_up, found, restarts, settings, now), found.unread)
         self._last_reading = basis, encode(result := (thread, thread.run is not run))
         return result
+
+    def _catch_up(
+        self,
+        found: continuity.Found,
+        restarts: set[int],
+        settings: Loops,
+        now: float,
+        conversation: Conversation,
+    ) -> None:
+        thread, place = found.thread, self._place
+        if conversation.previous:
+            threads.catch_up_kept(thread, conversation, place.reply, settings, now)
+        elif place.added:
+            threads.catch_up_scratchpad(thread, conversation, place.added, settings, now)
+        elif found.moved:
+            threads.catch_up_moved(thread, conversation, found.moved, settings, now)
+        else:
+            threads.catch_up(thread, conversation, found.unread, restarts, settings, now)
 
     async def _look_up(self, tx: Transaction) -> tuple[list[Note], set[int]]:
         """Find the notes filed for this history, and the turns where a user answered a refusal."""
         turns = self._turns
         if self._filed is None:
             note_keys, refusal_keys = await self._aside(self._filing_keys)
-            await tx.load([*note_keys, *refusal_keys.values()])
+            await _load_in_batches(tx, [*note_keys, *refusal_keys.values()])
             texts = {at: tx.get(key, str) for at, key in enumerate(note_keys)}
             refused = {at: tx.get(key, str) for at, key in refusal_keys.items()}
             self._filed = (
@@ -168,15 +179,30 @@ class History:
             )
         return self._filed
 
-    def _filing_keys(self) -> tuple[list[str], dict[int, str]]:
-        spoken = [at for at, turn in enumerate(self._turns) if turn.calls and turn.said]
+    def _filing_keys(self, conversation: Conversation) -> tuple[list[str], dict[int, str]]:
+        spoken = (at for at, turn in enumerate(conversation.turns) if turn.calls and turn.said)
         refusal_keys = {at: self._refusal_key(at) for at in spoken}
-        return notes.filing_keys(self._turns, self._client), refusal_keys
+        return notes.filing_keys(conversation.turns, self._client), refusal_keys
 
     def _refusal_key(self, at: int) -> str:
         return refusal_key(digest(self._client, self._place.root, str(at), anchor(self._turns[at])))
 
-    async def _aside(self, work: Callable[[], T], first_turn: int = 0) -> T:
+    async def _aside(self, work: Callable[[Conversation], T], first_turn: int = 0) -> T:
         """Do work on the turns from this one on; in a worker thread, if they are many or long."""
         is_large = len(self._turns) - first_turn > MANY_TURNS or self._tokens > MANY_TOKENS
-        return await asyncio.to_thread(work) if is_large else work()
+        if is_large:
+            return await pacing.in_thread(work, self.conversation)
+        return work(self.conversation)
+
+
+def _sample_words(conversation: Conversation) -> str:
+    turns = conversation.turns
+    texts = (x for t in turns for x in (t.text, t.said, *[r.text for r in t.results]))
+    return compactions.sample(texts)
+
+
+async def _load_in_batches(tx: Transaction, keys: list[str]) -> None:
+    for start in range(0, len(keys), KEYS_AT_ONCE):
+        if start:
+            await asyncio.sleep(0.001)
+        await tx.load(keys[start : start + KEYS_AT_ONCE])
