@@ -81,18 +81,14 @@ def edit(item: object) -> Json:
     return fields
 
 
-def open_all(items: list[Any]) -> list[Any]:
-    """Give open copies of these items or values. One call of the decoder is quicker than many."""
-    try:
-        copies: list[Any] = _decode(_encode(items))
-    except (msgspec.DecodeError, TypeError, ValueError, RecursionError):
-        return [opened(item) if isinstance(item, dict) else plain(item) for item in items]
-    return copies
-
-
 def column(items: list[Any], field: str) -> list[Any]:
-    """List one field of every item, with None for an item that is no object."""
-    return open_all(_values(items, field))
+    """List one short field of every item, with None for an item that is no object."""
+    values = _values(items, field)
+    try:
+        at_once: list[Any] = _decode(_encode(values))  # several times as fast as one by one
+    except (msgspec.DecodeError, TypeError, ValueError, RecursionError):
+        return list(map(plain, values))
+    return at_once
 
 
 def may_be_ours(items: list[Any], field: str) -> list[Json]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from llmguard_proxy.dialects.content import join_media, media_of, texts_of
-from llmguard_proxy.dialects.lazy import open_all, plain
+from llmguard_proxy.dialects.lazy import opened, plain
 from llmguard_proxy.domain import Json, ToolCall, ToolResult, Turn
 
 # Turns that were read are remembered up to this much text, besides the first and the last. One
@@ -72,9 +72,8 @@ class Turns(Sequence[Turn]):
         if self._chars > REMEMBERED_CHARS:
             self._read, self._chars = {at: self._read[at] for at in ends if at in self._read}, 0
         builder = TurnBuilder()
-        for item in open_all(self._items[self._bounds[index] : self._bounds[index + 1]]):
-            if isinstance(item, dict):
-                self._gather(builder, item)
+        for item in self._items[self._bounds[index] : self._bounds[index + 1]]:
+            self._gather(builder, opened(item))
         turn = self._read[index] = builder.finish()
         if index not in ends:
             self._chars += chars_in(turn)
