@@ -1,7 +1,6 @@
 """A request's body: parsed once, and encoded again only if it has to change."""
 
 import asyncio
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -9,7 +8,7 @@ from msgspec import Struct
 
 from llmguard_proxy.dialects import lazy
 from llmguard_proxy.dialects.interface import Outline, UnknownShape
-from llmguard_proxy.domain import CHARS_PER_TOKEN, Conversation, Json, storable
+from llmguard_proxy.domain import Conversation, Json, storable
 from llmguard_proxy.proxy.intake import Allowance
 from llmguard_proxy.proxy.routes import Route
 
@@ -24,13 +23,6 @@ VALUE_MARKS = (b",", b"[", b"{")
 # Above this size a body's parsed form counts towards listen.max_buffered_mb too.
 WEIGHED_BYTES = 2**18
 SAMPLE_EVERY = 251
-
-# An image or a file costs far fewer tokens than its base64 would as text.
-BLOB = re.compile(rb'(?:base64,|"data": ?")[A-Za-z0-9+/\\_=-]{4096,}')
-BLOB_TOKENS = 1500
-# Searching a whole body for those costs more than parsing it, so it is first probed this often.
-BLOB_PROBE_BYTES = 2**14
-BASE64 = re.compile(rb"[A-Za-z0-9+/\\_=-]{100}")
 
 
 class Body(Struct):
@@ -82,15 +74,6 @@ async def _parse(body: Body, allowance: Allowance) -> None:
         body.parsed_bytes = 0
     if large:
         await asyncio.sleep(0.001)
-
-
-def estimate_tokens(plain: bytes) -> int:
-    size, blobs = len(plain), 0
-    probes = range(BLOB_PROBE_BYTES, size, BLOB_PROBE_BYTES)
-    if any(BASE64.match(plain, at) for at in probes):
-        for blob in BLOB.finditer(plain):
-            size, blobs = size - (blob.end() - blob.start()), blobs + 1
-    return size // CHARS_PER_TOKEN + blobs * BLOB_TOKENS
 
 
 def rewrite(

@@ -1,6 +1,7 @@
-"""What a request that is no model call says of its own cost, for when its answer does not."""
+"""What a request says of its own cost, before its answer does or in case it does not."""
 
 import re
+from collections.abc import Iterator
 
 from llmguard_proxy.dialects.gemini.requests import model_in
 from llmguard_proxy.dialects.wire import as_text
@@ -15,6 +16,40 @@ SPEECH = re.compile(r"/audio/speech/?$", re.IGNORECASE)
 MODEL = re.compile(rb'"model"(?:(?:\r\n[^\r]{1,200}){0,3}\r\n\r\n|\s{0,9}:\s{0,9}")([^\r"]{1,200})')
 # A form has its short fields before its files or after them, so only its ends are searched.
 END_BYTES = 2**16
+
+# An image or a file costs far fewer tokens than its base64 would as text.
+BLOB_TOKENS = 1500
+BLOB_START = re.compile(rb'(?<=base64,)|(?<="data":")|(?<="data": ")')
+MIN_BLOB_BYTES = 4096
+# Searching a whole body for base64 costs more than parsing it, so it is only probed: at a glance
+# first, and after a hit often enough to find every blob.
+GLANCE_EVERY = 2**14
+PROBE_EVERY = MIN_BLOB_BYTES - 100
+PROBE = re.compile(rb"[A-Za-z0-9+/\\_=-]{100}")
+BASE64 = re.compile(rb"[A-Za-z0-9+/\\_=-]+")
+
+
+def estimate_tokens(plain: bytes) -> int:
+    if not any(PROBE.match(plain, at) for at in range(GLANCE_EVERY, len(plain), GLANCE_EVERY)):
+        return len(plain) // CHARS_PER_TOKEN
+    blobs = [size for size in _blob_sizes(plain) if size >= MIN_BLOB_BYTES]
+    return (len(plain) - sum(blobs)) // CHARS_PER_TOKEN + len(blobs) * BLOB_TOKENS
+
+
+def _blob_sizes(plain: bytes) -> Iterator[int]:
+    end = 0
+    for at in range(PROBE_EVERY, len(plain), PROBE_EVERY):
+        if at >= end and PROBE.match(plain, at):
+            start = 1 + max(plain.rfind(mark, at - PROBE_EVERY, at) for mark in b'",')
+            if BLOB_START.match(plain, start):
+                end = _end_of_base64(plain, at)
+                yield end - start
+
+
+def _end_of_base64(plain: bytes, at: int) -> int:
+    while plain.find(b'"', at, at + PROBE_EVERY) < 0 and PROBE.match(plain, at + PROBE_EVERY):
+        at += PROBE_EVERY
+    return run.end() if (run := BASE64.match(plain, at)) else at
 
 
 def model_elsewhere(received: Body, route: Route) -> str:

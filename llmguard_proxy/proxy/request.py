@@ -61,7 +61,7 @@ def check_model(call: Call, client: str, received: Body) -> None:
 def describe(
     call: Call, caller: Caller, received: Body, upstream: Upstream, job: Job | None
 ) -> CallInfo:
-    input_tokens = body.estimate_tokens(received.plain or received.raw)
+    input_tokens = estimates.estimate_tokens(received.plain or received.raw)
     return CallInfo(
         caller=caller,
         kind=call.route.kind,
