@@ -4,7 +4,7 @@ COPY pyproject.toml requirements.txt README.md ./
 COPY llmguard_proxy llmguard_proxy
 # As constraints, the pins fix the versions without bringing in the test tools.
 RUN python -m venv /opt/llmguard \
-    && /opt/llmguard/bin/pip install --no-cache-dir --constraint requirements.txt .
+    && /opt/llmguard/bin/pip install --no-cache-dir --constraint requirements.txt '.[traces]'
 
 FROM python:3.14-slim
 RUN useradd --uid 10001 --no-create-home llmguard \

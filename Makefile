@@ -23,14 +23,14 @@ test-clients:
 # The tests again, on the oldest versions that pyproject.toml allows.
 test-lowest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
-	$(BIN)/uv pip compile -q pyproject.toml --resolution lowest-direct -o .venv-lowest/pins.txt
-	$(BIN)/uv pip install -q --python .venv-lowest -c .venv-lowest/pins.txt -e . --group test
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --resolution lowest-direct -o .venv-lowest/pins.txt
+	$(BIN)/uv pip install -q --python .venv-lowest -c .venv-lowest/pins.txt -e '.[traces]' --group test
 	.venv-lowest/bin/pytest -n 4 --dist loadfile $(ARGS)
 
 # And on another Python: make test-on PYTHON=python3.14
 test-on: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(PYTHON) .venv-other
-	$(BIN)/uv pip install -q --python .venv-other -c requirements.txt -e . --group test
+	$(BIN)/uv pip install -q --python .venv-other -c requirements.txt -e '.[traces]' --group test
 	.venv-other/bin/pytest -n 4 --dist loadfile $(ARGS)
 
 # docs/performance.md has the method. The whole benchmark needs nginx and redis-server.
@@ -48,7 +48,7 @@ lint: .venv/ready
 
 # After a change to the dependencies in pyproject.toml.
 pins: $(BIN)/uv
-	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal --no-header --no-annotate -o requirements.txt
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --no-header --no-annotate -o requirements.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

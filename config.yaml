@@ -165,3 +165,8 @@ admin:
   token: null                   # null generates one, in the file admin-token.
   tokens: {}                    # Further tokens, each under its operator's name.
   public_url: null              # Where people reach the proxy; notices link to it.
+
+# An OpenTelemetry span for each model call.
+traces:
+  endpoint: null                # A receiver of OTLP over HTTP. Needs a restart.
+  headers: {}                   # Sent with the spans, such as a key. Needs a restart.

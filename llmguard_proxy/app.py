@@ -6,13 +6,14 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 from yarl import URL
 
 from llmguard_proxy.admin.routes import add_admin, answer_me
 from llmguard_proxy.config import places
-from llmguard_proxy.config.models import Settings
+from llmguard_proxy.config.models import Settings, Tracing
 from llmguard_proxy.domain import UserError
 from llmguard_proxy.events import Announced, Event, Faulted, Report
 from llmguard_proxy.proxy import upstream
@@ -29,6 +30,9 @@ from llmguard_proxy.sessions.state.transaction import Database
 from llmguard_proxy.store import open_store
 from llmguard_proxy.store.interface import Store, StoreError
 
+if TYPE_CHECKING:
+    from llmguard_proxy.reporting.traces import Traces
+
 # With the default drain this still fits inside Kubernetes' 30 seconds.
 FLUSH_SECONDS = 3
 
@@ -44,13 +48,16 @@ class App:
         self.site: web.TCPSite | None = None
         self._withdrawing = False
         self._admin_tokens, self.settings = places.admin_tokens(settings), settings
+        self._traces = _start_traces(settings.traces, self.report)
         self._connections = Connections()
         self.gate = Gate(Database(store, lambda: self.settings, self.report, clock))
         self.operator, self.clients = Operator(self.gate), Clients(self.gate)
         self.proxy = Proxy(self.gate, self._connections, lambda: self.settings, self.report)
         self.metrics = Metrics(lambda: len(self.proxy.calls))
         self.notices = Notices(lambda: self.settings, store, self.report)
-        self._sinks: Sequence[Report] = (self.metrics, self.notices, *sinks)
+        self._sinks: list[Report] = [self.metrics, self.notices, *sinks]
+        if self._traces:
+            self._sinks.append(self._traces)
 
     def apply(self, settings: Settings) -> None:
         """Use these settings for new calls. Calls in flight keep those that they began with."""
@@ -111,7 +118,10 @@ class App:
             await self.gate.heal(leaving=True)
         except StoreError:
             self.report(Announced("The store is still down: the outage's spend is lost.", "error"))
-        await self.notices.close(FLUSH_SECONDS)
+        async with asyncio.TaskGroup() as flushes:
+            flushes.create_task(self.notices.close(FLUSH_SECONDS))
+            if self._traces:
+                flushes.create_task(self._traces.close())
         await self._connections.close()
 
     async def _close_if_withdrawing(
@@ -146,7 +156,7 @@ class App:
 async def running(
     settings: Settings, *sinks: Report, clock: Callable[[], float] = lambda: time.time()
 ) -> AsyncIterator[App]:
-    """Run a listening proxy. On leaving, drain it, settle its calls and flush the notices."""
+    """Run a listening proxy. On leaving, drain it, settle its calls, flush notices and spans."""
     async with AsyncExitStack() as stack:
         warnings: list[str] = []
         store = await open_store(settings.store.url, warnings.append, settings)
@@ -163,6 +173,18 @@ async def running(
         app.site, app.url = await _listen(runner, settings.listen.host, settings.listen.port)
         stack.push_async_callback(app.drain)
         yield app
+
+
+def _start_traces(settings: Tracing, report: Report) -> "Traces | None":
+    if not settings.endpoint:
+        return None
+    try:
+        from llmguard_proxy.reporting.traces import Traces
+    except ImportError:
+        raise UserError(
+            "traces.endpoint needs OpenTelemetry; install llmguard-proxy[traces] to get it."
+        ) from None
+    return Traces(settings, report)
 
 
 def runner_for(routes: web.Application) -> web.AppRunner:

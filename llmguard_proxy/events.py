@@ -1,11 +1,11 @@
-"""What happened, in the past tense. Metrics, logs and notices are all made from these."""
+"""What happened, in the past tense. Metrics, logs, spans and notices are all made from these."""
 
 from collections.abc import Callable
 from typing import Literal, get_args
 
 from msgspec import Struct
 
-from llmguard_proxy.domain import Guard, Reason, Usage, Verdict
+from llmguard_proxy.domain import Guard, Provider, Reason, Usage, Verdict
 
 Ending = Literal[
     "answered", "provider_error", "unreachable", "broken", "hung_up", "stopped", "refused"
@@ -25,6 +25,30 @@ ServiceKind = Literal[
 ]
 SERVICE_KINDS: tuple[ServiceKind, ...] = get_args(ServiceKind)
 NOTICE_TYPES = (*(f"session.{kind}" for kind in get_args(NoticeKind)), *SERVICE_KINDS)
+
+
+class Trace(Struct, frozen=True):
+    """A call's place in a distributed trace. Its ids are hexadecimal."""
+
+    id: str
+    parent: str = ""  # the caller's span; empty if the trace begins with this call
+    flags: int = 0  # the caller's, which say whether it is sampled
+    state: str = ""  # the caller's `tracestate`
+
+
+class SpanDetails(Struct, frozen=True, kw_only=True):
+    """What a span says of a model call, and the log does not."""
+
+    seconds: float  # from the request's arrival to the call's end
+    provider: Provider
+    streamed: bool = False
+    host: str = ""  # of the upstream
+    port: int | None = None
+    user: str = ""
+    project: str = ""
+    response_id: str = ""
+    response_model: str = ""
+    failed: bool = False  # the provider put an error into an answer whose status is 200
 
 
 class CallEnded(Struct, frozen=True, kw_only=True):
@@ -53,6 +77,9 @@ class CallEnded(Struct, frozen=True, kw_only=True):
     upstream_seconds: float | None = None  # all attempts, with the pauses between them
     first_byte_seconds: float | None = None
     own_seconds: float = 0.0  # in the proxy, less the wait behind holds
+    request_id: str = ""  # the provider's, of the last attempt
+    trace: Trace | None = None
+    span: SpanDetails | None = None  # of a model call, while `traces.endpoint` is set
 
 
 class Retried(Struct, kw_only=True):

@@ -21,7 +21,9 @@ hypothesis.load_profile("seeded")
 def own_folders(tmp_path, monkeypatch):
     """No test reads or writes the user's settings or state, or goes through their proxy."""
     for name in list(os.environ):
-        if name.startswith("LLMGUARD_") or name.upper().endswith(("_PROXY", "_BASE_URL")):
+        if name.startswith(("LLMGUARD_", "OTEL_")) or name.upper().endswith(
+            ("_PROXY", "_BASE_URL")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))

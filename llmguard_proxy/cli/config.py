@@ -126,7 +126,7 @@ def _warn_if_not_in_force(key: tuple[str, ...], file: Path) -> None:
     from llmguard_proxy.config import sources
     from llmguard_proxy.config.reload import NEEDS_RESTART
 
-    if any(each[: len(key)] == key for each in NEEDS_RESTART):
+    if any(each[: len(key)] == key[: len(each)] for each in NEEDS_RESTART):
         print("A running proxy needs a restart for that.", file=sys.stderr)
     given = sources.from_environment(sources.read_text(file) if file.exists() else "")
     for name in dict.fromkeys(each.source for each in given if each.key[: len(key)] == key):

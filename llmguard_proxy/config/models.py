@@ -24,6 +24,7 @@ from llmguard_proxy.config.values import (
     Count,
     File,
     HeaderName,
+    Headers,
     HttpUrl,
     Keys,
     Port,
@@ -273,6 +274,13 @@ class Admin(Section):
         return self
 
 
+class Tracing(Section):
+    endpoint: HttpUrl | None = _setting(
+        None, "A receiver of OTLP over HTTP. Needs a restart.", shown=False
+    )
+    headers: Headers = _setting({}, "Sent with the spans, such as a key. Needs a restart.")
+
+
 class Policy(Section):
     """The settings that a profile can override."""
 
@@ -352,6 +360,7 @@ class Settings(Policy):
     store: Storage = _setting(Storage(), "Where sessions are kept.")
     notify: Notify = _setting(Notify(), "Who is told of every stop.")
     admin: Admin = _setting(Admin(), "The admin API and the console.")
+    traces: Tracing = _setting(Tracing(), "An OpenTelemetry span for each model call.")
 
     @cached_property
     def policies(self) -> dict[str | None, Policy]:

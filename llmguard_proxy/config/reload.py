@@ -17,7 +17,13 @@ from llmguard_proxy.config.models import Settings
 from llmguard_proxy.domain import UserError
 from llmguard_proxy.events import Announced, Faulted, Noticed, Reloaded, Report
 
-NEEDS_RESTART = (("listen", "host"), ("listen", "port"), ("store", "url"))
+NEEDS_RESTART = (
+    ("listen", "host"),
+    ("listen", "port"),
+    ("store", "url"),
+    ("traces", "endpoint"),
+    ("traces", "headers"),
+)
 POLL_SECONDS = 0.2
 # Half a file is often valid, with defaults for the rest. So wait until it stops changing.
 RESTING_POLLS = 4

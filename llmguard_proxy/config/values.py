@@ -114,6 +114,19 @@ def _header_name(text: str) -> str:
     return text.lower()
 
 
+def _header_names(headers: object) -> object:
+    """Check a section's names here, where the error does not quote one: it may hold its value."""
+    for name in headers if isinstance(headers, dict) else ():
+        _header_name(str(name))
+    return headers
+
+
+def _header_value(secret: SecretStr) -> SecretStr:
+    if not secret.get_secret_value().isascii():
+        raise ValueError("must be ASCII, since it is sent as a header")
+    return secret
+
+
 def _zone(name: str) -> str:
     spelled = {zone.lower(): zone for zone in available_timezones()}.get(name.lower())
     if spelled is None:
@@ -186,3 +199,5 @@ File = Annotated[Path, AfterValidator(_existing_file)]
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
 Keys = Annotated[tuple[Secret, ...], BeforeValidator(_one_or_more), AfterValidator(_client_keys)]
 SecretUrl = Annotated[Secret, AfterValidator(_secret_url)]
+HeaderValue = Annotated[Secret, AfterValidator(_header_value)]
+Headers = Annotated[dict[str, HeaderValue], BeforeValidator(_header_names)]

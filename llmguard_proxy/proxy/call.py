@@ -2,23 +2,28 @@
 
 import asyncio
 import time
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from msgspec import Struct, field
 
 from llmguard_proxy.config.models import Settings
 from llmguard_proxy.dialects.own_ids import StandIns
-from llmguard_proxy.domain import Json, storable
-from llmguard_proxy.events import CallEnded, Ending, Report
+from llmguard_proxy.domain import Answer, Json, storable
+from llmguard_proxy.events import CallEnded, Ending, Report, SpanDetails
 from llmguard_proxy.proxy.intake import Allowance
 from llmguard_proxy.proxy.keys import client_of
 from llmguard_proxy.proxy.routes import Route
+from llmguard_proxy.proxy.trace_context import callers_trace, new_trace
 from llmguard_proxy.proxy.unmetered import MAX_CHARS, billable_name, without_ids
 from llmguard_proxy.proxy.upstream import Exchange
 from llmguard_proxy.proxy.waits import Waits
 from llmguard_proxy.proxy.watch import Watch
 from llmguard_proxy.sessions import Admission, Charge, Outcome
 from llmguard_proxy.sessions.gate import GatedCall
+
+# Where OpenAI and most others, Anthropic, and Bedrock give their id for a request.
+REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid")
 
 
 class Call(Struct):
@@ -80,6 +85,29 @@ class Call(Struct):
         client = client_of(self.request.headers, self.route, self.settings)
         return {"client": client or "", "model": storable(self.refused_model)}
 
+    def _request_id(self) -> str:
+        for name in REQUEST_ID_HEADERS:
+            if self.exchange and (found := self.exchange.headers.get(name)):
+                return storable(found)
+        return ""
+
+    def _span_details(self) -> SpanDetails:
+        upstream = self.settings.upstreams.get(self.route.upstream)
+        url = urlsplit(upstream.base_url if upstream else "")
+        answer = self.outcome.answer or Answer()
+        return SpanDetails(
+            seconds=time.perf_counter() - self.began,
+            provider=self.route.provider,
+            streamed=self.streamed,
+            host=url.hostname or "",
+            port=url.port or {"http": 80, "https": 443}.get(url.scheme),
+            user=self.gated.call.caller.user if self.gated else "",
+            project=self.gated.call.caller.project if self.gated else "",
+            response_id=answer.id,
+            response_model=answer.model,
+            failed=answer.failed,
+        )
+
     def end(self) -> None:
         """Free the call's connection and memory, and report it."""
         self.hang_up_on_provider()
@@ -88,6 +116,7 @@ class Call(Struct):
         route, now, sent = self.route, self.ready_at or time.perf_counter(), self.forwarded_at
         upstream_seconds = (self.last_byte_at or now) - sent if sent else None
         elsewhere = (upstream_seconds or 0.0) + (self.gated.waited if self.gated else 0.0)
+        has_span = self.settings.traces.endpoint and route.kind == "step"
         self.report(
             CallEnded(
                 dialect=route.dialect.NAME if route.kind == "step" else "other",
@@ -102,6 +131,9 @@ class Call(Struct):
                 upstream_seconds=upstream_seconds,
                 first_byte_seconds=self.first_byte_at - sent if self.first_byte_at else None,
                 own_seconds=max(0.0, now - self.began - elsewhere),
+                request_id=self._request_id(),
+                trace=callers_trace(self.request.headers) or (new_trace() if has_span else None),
+                span=self._span_details() if has_span else None,
                 **(_session_fields(self.gated) if self.gated else self._fields_before_the_gate()),
             )
         )

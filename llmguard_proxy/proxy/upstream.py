@@ -9,7 +9,7 @@ from pathlib import Path
 import aiohttp
 from aiohttp.http import HttpProcessingError
 from msgspec import Struct
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from llmguard_proxy.proxy.bodies import body_of
@@ -27,6 +27,8 @@ PIECE_BYTES = 2**18
 BILLED_AFTER_SECONDS = 1.0
 
 FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError)
+
+NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
 
 THE_PROXY = "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY"
 NEEDS_LOGIN = f"{THE_PROXY} answered 407; its URL needs a valid user and password"
@@ -56,6 +58,7 @@ class Exchange:
         self._response: aiohttp.ClientResponse | None = None
         self._tap: Tap | None = None
         self.sent_at: float | None = None  # when the whole request had gone out
+        self.headers = NO_HEADERS  # of the answer, once it has begun
 
     async def begin(
         self, outgoing: Outgoing, connect_seconds: float | None, on_sent: Callable[[], None]

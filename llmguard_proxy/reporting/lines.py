@@ -73,6 +73,8 @@ def _call(call: CallEnded, time: datetime) -> Json:
         "upstream_ms": _milliseconds(call.upstream_seconds),
         "first_byte_ms": _milliseconds(call.first_byte_seconds),
         "own_ms": _milliseconds(call.own_seconds),
+        "trace_id": call.trace.id if call.trace else None,
+        "request_id": call.request_id[:NAME_CHARS] or None,
     }
     if call.verdict:
         record |= _verdict(call.verdict)
@@ -186,4 +188,6 @@ def _call_parts(call: Json) -> list[str | None]:
         f"client {call['client']}" if call["client"] and "path" in call else None,
         call.get("finding"),
         f"Setting: {call['setting']}" if call.get("setting") else None,
+        f"request {call['request_id']}" if call["request_id"] else None,
+        f"trace {call['trace_id']}" if call["trace_id"] else None,
     ]

@@ -134,11 +134,15 @@ async def test_a_bad_edit_keeps_the_old_settings_and_says_why_once(watching, edi
 async def test_what_needs_a_restart_says_so_and_keeps_its_value(watching):
     write(steps(1))
     seen = await watching()
-    write("listen: {host: '::1', port: 1, max_calls: 9}\nstore: {url: other.db}\n")
+    write(
+        "listen: {host: '::1', port: 1, max_calls: 9}\nstore: {url: other.db}\n"
+        "traces: {endpoint: 'http://127.0.0.1:1', headers: {x-key: planted}}\n"
+    )
     (settings,) = await eventually(lambda: seen.applied)
     assert settings == load(None, [("listen.max_calls", 9)])
     assert [event.text for event in seen.events if event.level == "warning"] == [
-        f"{key} needs a restart to change." for key in ("listen.host", "listen.port", "store.url")
+        f"{key} needs a restart to change."
+        for key in ("listen.host", "listen.port", "store.url", "traces.endpoint", "traces.headers")
     ]
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.collector import Collector
 from tests.support.receivers import Receivers
 
 
@@ -9,3 +10,12 @@ async def receivers(aiohttp_server):
     server = await aiohttp_server(mock.app())
     mock.url = f"http://127.0.0.1:{server.port}"
     return mock
+
+
+@pytest.fixture
+async def collector(aiohttp_server):
+    mock = Collector()
+    server = await aiohttp_server(mock.app())
+    mock.url = f"http://127.0.0.1:{server.port}"
+    yield mock
+    mock.hangs = False
