@@ -128,3 +128,13 @@ def test_the_scores_on_recorded_runs_as_they_are(recorded):
     assert (scores.false_stops, scores.healthy_noted) == (0, 0)
     assert scores.caught >= 52
     assert scores.waste_avoided >= 0.79
+
+
+def test_a_stamp_behind_another_is_learned_too():
+    steps = work_then_repeat("{text}\nseal {id}\ntrace {n}f{id}")
+    assert guard(steps).stop == len(FILES) + 8
+
+
+def test_the_last_line_of_a_log_is_no_stamp():
+    steps = work_then_repeat("{text}\n2026-03-01 opened\n2026-03-01 served {id}")
+    assert not any(guard(steps).verdicts)

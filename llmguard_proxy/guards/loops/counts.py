@@ -135,6 +135,8 @@ def count_recurring_errors(evidence: Evidence, pairs: list[Pair]) -> None:
         for pair in pairs
         if pair.kind is not Kind.NEW and not evidence.wait and pair.refused
     }
+    if not refused and not evidence.errors:
+        return
     for error in evidence.errors:
         if pair := refused.pop(error.answer, None):
             reworded = pair.kind is Kind.FAILED and pair.call.wording != error.wording

@@ -2,6 +2,7 @@
 
 import re
 from binascii import b2a_base64
+from functools import lru_cache
 from typing import Literal, cast
 from zlib import crc32
 
@@ -73,6 +74,8 @@ POLLS = Phrases(
         '{"chars":""}',
     ),
 )
+# Each row of those two tables needs one of these, and most calls have none.
+_WAITING_CUES = ("sleep", "timeout", "wait", "watch", "follow", "poll", "block", "chars", '""')
 _AWAITING = re.compile(rb"wait|sleep|warte|esper|attend")
 # Matches an editor's command that is sent through a shell tool.
 _EDITING = re.compile(rb'"(?:command|cmd)":\[?"(?:edit \d|apply_patch|str_replace)')
@@ -111,7 +114,7 @@ def short_hash(data: bytes) -> str:
 
 
 def hash_text(text: str) -> str:
-    return short_hash(to_bytes(text))
+    return short_hash(text.encode("utf-8", "surrogatepass"))
 
 
 def to_bytes(text: str) -> bytes:
@@ -149,7 +152,7 @@ def _edit_lines(arguments: bytes) -> int:
 
 
 def _way_of_waiting(name: str, arguments: bytes) -> Waiting:
-    if _speaks_of(SLEEPS, arguments):
+    if SLEEPS.found_in(_readable(arguments)):
         return "sleeps"
     return "awaits" if _AWAITING.search(to_bytes(name).lower() + arguments) else "polls"
 
@@ -188,6 +191,7 @@ def split_words(text: str) -> str:
     return _WORD_BREAK.sub(" ", text).lower()
 
 
+@lru_cache(maxsize=1024)
 def _role_by_name(name: str) -> Role:
     words = split_words(name)
     return next((role for role, pattern in _ROLES if pattern.search(words)), "")
@@ -200,10 +204,11 @@ def _role_by_arguments(arguments: bytes) -> Role:
 
 
 def is_wait(arguments: bytes) -> bool:
-    return _speaks_of(SLEEPS, arguments) or _speaks_of(POLLS, arguments)
+    text = _readable(arguments)
+    has_cue = any(map(text.__contains__, _WAITING_CUES))
+    return has_cue and (SLEEPS.found_in(text) or POLLS.found_in(text))
 
 
-def _speaks_of(phrases: Phrases, arguments: bytes) -> bool:
-    if len(arguments) > WAIT_CHARS:
-        return False
-    return phrases.found_in(arguments.decode(errors="replace").lower())
+def _readable(arguments: bytes) -> str:
+    """Return the arguments in lower case, or nothing if they are too long for a wait."""
+    return "" if len(arguments) > WAIT_CHARS else arguments.decode(errors="replace").lower()

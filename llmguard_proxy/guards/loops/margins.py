@@ -5,8 +5,9 @@ The masks here work from a run's first step. `stamps` learns the rest. All read 
 
 import re
 from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
 
 from llmguard_proxy.guards.loops.phrases import Phrases
 from llmguard_proxy.guards.loops.signs import only_acknowledges
@@ -18,7 +19,7 @@ LINE_CHARS = 240
 
 # A random id: a UUID, hexadecimal digits, or a long word with digits among its letters.
 RANDOM_ID = re.compile(
-    r"(?<![a-z0-9])(?:[0-9a-f]{8}-[0-9a-f-]{27}"
+    r"(?<![a-z0-9])(?=[a-z0-9]{6})(?:[0-9a-f]{8}-[0-9a-f-]{27}"
     r"|(?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[0-9a-f]{6,64}"
     r"|(?=[a-z0-9]{0,62}\d[a-z]{1,20}\d|[a-z]{1,20}\d{1,4}[a-z])[a-z0-9]{8,64})(?![a-z0-9])"
 )
@@ -67,10 +68,9 @@ _VARIABLE = re.compile(r"[\d#]|[b-df-hj-np-tv-z]{5}")
 _BRACKET = (
     r"(?:\[[^\[\]\n]{1,160}\]|\([^()\n]{1,160}\)|<[^<>\n]{1,160}>(?:[^<>\n]{1,160}</[\w-]+>)?)"
 )
-_OPENING = re.compile(rf'{_BRACKET}(?= ?\S)|\{{"\w{{1,30}}": ?[^,\n]{{1,80}}(?=,)')
-_CLOSING = re.compile(
-    rf'(?:{_BRACKET}|(?<=[ ,])"?[\w-]{{1,30}}"?(?:: ?|=)"?[\w$.#-]{{1,64}}"?\}}?)\Z'
-)
+_OPENING = re.compile(rf'({_BRACKET}(?= ?\S)|\{{"\w{{1,30}}": ?[^,\n]{{1,80}}(?=,))')
+_CLOSING_BRACKET = re.compile(rf"({_BRACKET})\Z")
+_CLOSING_FIELD = re.compile(r'[ ,]("?[\w-]{1,30}+"?(?:: ?|=)"?[\w$.#-]{1,64}+"?\}?)\Z')
 _SPENDING = re.compile(r"cost|spen[dt]|budget|usage|used|meter|so far|session")
 _CURRENCIES = ("usd", "eur", "credit", "cent", "dollar")
 _CURRENCY = f"(?:{'|'.join(_CURRENCIES)})s?"
@@ -87,28 +87,52 @@ _FENCE_END = re.compile(
 )
 
 
-class Margin(NamedTuple):
+class Margin(Struct, frozen=True, order=True):
     start: int
     text: str
     inline: bool  # it shares its line with the result
     set_apart: bool  # by brackets, a tag or an empty line
 
 
-def find_margins(text: str) -> list[Margin]:
-    """Return the lines, brackets and fields at the two ends that hold a figure or an id."""
-    closing = _CLOSING.search(text, max(text.rfind("\n"), len(text) - LINE_CHARS))
-    inline = [
-        Margin(match.start(), match[0], True, match[0][0] in "[(<")
+def inline_margins(text: str) -> list[Margin]:
+    """Return the brackets and fields that open or close the text and hold a figure or an id."""
+    pattern = _CLOSING_BRACKET if text.endswith((")", "]", ">")) else _CLOSING_FIELD
+    closing = pattern.search(text, max(text.rfind("\n"), len(text) - LINE_CHARS))
+    return [
+        Margin(match.start(1), match[1], True, match[1][0] in "[(<")
         for match in (_OPENING.match(text), closing)
-        if match and match[0] != text and _VARIABLE.search(match[0])
+        if match and not _is_line(text, *match.span(1)) and _VARIABLE.search(match[1])
     ]
-    return sorted({(m.start, m.text): m for m in [*inline, *_end_lines(text)]}.values())
+
+
+def first_lines(text: str) -> Iterator[Margin]:
+    """Yield the first lines that hold a figure or an id. A result's only line is no margin."""
+    start = 0
+    for number in range(HEAD_LINES):
+        if (end := text.find("\n", start, MARGIN_CHARS)) < 0:
+            return
+        line = text[start:end]
+        if len(line) <= LINE_CHARS and _VARIABLE.search(line):
+            apart = number + 1 < HEAD_LINES and text.startswith("\n\n", end)
+            yield Margin(start, line, False, apart or line[0] in "[(<")
+        start = end + 1
+
+
+def last_lines(text: str) -> Iterator[Margin]:
+    """Yield the last lines that hold a figure or an id, from the end inwards."""
+    above, *lines = text[-MARGIN_CHARS:].rsplit("\n", TAIL_LINES)
+    start = len(text) + 1
+    while lines:
+        line = lines.pop()
+        start -= len(line) + 1
+        if len(line) <= LINE_CHARS and _VARIABLE.search(line):
+            yield Margin(start, line, False, line[0] in "[(<" or _is_in_footer(above, lines))
 
 
 def rewrite(text: str, margins: list[Margin], change: Callable[[Margin], str]) -> str:
     """Replace each margin by what `change` makes of it."""
     pieces, at = [], 0
-    for margin in margins:
+    for margin in sorted(margins):
         if margin.start >= at and (changed := change(margin)) != margin.text:
             pieces += [text[at : margin.start], changed]
             at = margin.start + len(margin.text)
@@ -128,10 +152,18 @@ def mask_margins(text: str) -> str:
         without_cost, amounts = _AMOUNT.subn("#", margin.text)
         return _TOKENS.sub("#", without_cost) if amounts else margin.text
 
-    ends = text[:MARGIN_CHARS] + text[-MARGIN_CHARS:]
-    if not any(hint in ends for hint in _HINTS):
+    hints = [*filter(_ends(text).__contains__, _HINTS)]
+    if not hints:
         return text
-    return rewrite(text, find_margins(text), masked).strip()
+    margins = [*first_lines(text), *last_lines(text), *inline_margins(text)]
+    hinted = [margin for margin in margins if any(map(margin.text.__contains__, hints))]
+    return rewrite(text, hinted, masked).strip()
+
+
+def _ends(text: str) -> str:
+    """Return the part of the text that margins may lie in."""
+    head = text[:MARGIN_CHARS].split("\n", HEAD_LINES)[:HEAD_LINES]
+    return text if len(text) <= MARGIN_CHARS else "\n".join([*head, text[-MARGIN_CHARS:]])
 
 
 def _is_the_works(amount: Margin, text: str) -> bool:
@@ -149,27 +181,14 @@ def mask_fences(text: str) -> str:
 
 
 def _fence_ids(text: str) -> list[str]:
-    closers = (end for end in _FENCE_END.findall(text) if not _NAMES_WORK.search(end))
-    return [id for end in closers for id in RANDOM_ID.findall(end)]
+    ends = _FENCE_END.findall(text)
+    return [id for end in ends if not _NAMES_WORK.search(end) for id in RANDOM_ID.findall(end)]
 
 
-def _end_lines(text: str) -> list[Margin]:
-    """Return the short lines at the ends. A result's only line is the result, and no margin."""
-    if "\n" not in text:
-        return []
-    lines, at = [], 0
-    head = text[:MARGIN_CHARS].split("\n")[:-1][:HEAD_LINES]
-    for number, line in enumerate(head):
-        lines.append((at, line, head[number + 1 : number + 2] == [""]))
-        at += len(line) + 1
-    tail = text[-MARGIN_CHARS:].split("\n")[1:][-TAIL_LINES:]
-    at = len(text) + 1 - sum(len(line) + 1 for line in tail)
-    apart = text.endswith("\n\n", 0, at)
-    for line in tail:
-        lines.append((at, line, apart))
-        at, apart = at + len(line) + 1, apart or not line or line.startswith("<")
-    return [
-        Margin(start, line, False, apart or line[0] in "[(<")
-        for start, line, apart in lines
-        if len(line) <= LINE_CHARS and _VARIABLE.search(line)
-    ]
+def _is_line(text: str, start: int, end: int) -> bool:
+    return (not start or text[start - 1] == "\n") and text[end : end + 1] in ("", "\n")
+
+
+def _is_in_footer(above: str, lines: list[str]) -> bool:
+    """Tell whether an empty line or a tag comes among the last lines, or just above them."""
+    return above.endswith("\n") or "" in lines or "\n<" in "\n".join(["", *lines])

@@ -8,9 +8,11 @@ a class such as a digit. To keep the time linear, none can scan far and then fai
 """
 
 import re
+from itertools import repeat
 
 from llmguard_proxy.guards.loops.fingerprints import Role
 from llmguard_proxy.guards.loops.margins import mask_fences, mask_margins
+from llmguard_proxy.guards.loops.phrases import Cued
 from llmguard_proxy.guards.loops.signs import says_failure
 
 # Of a longer result only the ends are masked; the middle is compared as it is.
@@ -46,32 +48,38 @@ _AFTER_NOISY_ID = "|".join(f"(?<={word}[ _-]id)|(?<={word}id)" for word in _NOIS
 _PROCESS = r"(?:(?<=\bpid)|(?<=[_p]pid)|(?<=\bpgid)|(?<=\btid))"
 
 
-_ANYWHERE = [
-    rf"id(?=[\\\"' :=])(?:{_PROCESS}|{_AFTER_NOISY_ID})(?:{_IS}| )[\w.-]++",
-    r"process?(?:o|us)? \d{3,7}\b(?! (?!exited|started|killed|running|is |has )[a-z])",
-    r"at 0x[0-9a-f]{6,}",
-    r"nonce\W{1,4}[\w-]{6,}+",
-    r"/tmp(?:\.?[a-z0-9_]{8,10}\b|/pytest-of-\w{1,32}/pytest-\d+)",
-    r"\[(?<=[a-z]\[)\d{3,7}\](?=: )",  # syslog's process id
-]
+_ANYWHERE = Cued(
+    {
+        "id": rf"id(?=[\\\"' :=])(?:{_PROCESS}|{_AFTER_NOISY_ID})(?:{_IS}| )[\w.-]++",
+        "proc": r"process?(?:o|us)? \d{3,7}\b(?! (?!exited|started|killed|running|is |has )[a-z])",
+        "at 0x": r"at 0x[0-9a-f]{6,}",
+        "nonce": r"nonce\W{1,4}[\w-]{6,}+",
+        "/tmp": r"/tmp(?:\.?[a-z0-9_]{8,10}\b|/pytest-of-\w{1,32}/pytest-\d+)",
+        "[": r"\[(?<=[a-z]\[)\d{3,7}\](?=: )",  # syslog's process id
+    }
+)
 # These apply only to a result that has a colon or an equals sign once its clocks are masked.
-_LABELLED = [
-    rf"time{_UNIT}{_IS}{_NUMBER}",
-    rf"duration{_UNIT}{_IS}{_NUMBER}",
-    rf"elapsed{_UNIT}{_IS}{_NUMBER}",
-    rf"latency{_UNIT}{_IS}{_NUMBER}",
-    rf'"(?:t(?:s|ook{_UNIT})|jsonrpc": ?"2\.0", ?"id){_IS}{_NUMBER}',
-    rf"_(?:(?:ms|at|after){_IS}{_NUMBER}(?!-)|(?<=t\d\d_)\d\d_\d\d_\d+z"
-    rf"|(?:(?<=tokens_)|(?<=turns_))(?:left|remaining){_IS}{_NUMBER})",
-    # A client's port; a process id; the lines that a long-lived shell has read.
-    r":(?:(?<=127\.0\.0\.1:)[3-6]\d{4}\b|[3-6]\d{4}(?=->)|(?<=\(node:)\d++"
-    r"|(?<=sh:) (?:line )?\d++:(?: {1,5}\d++(?= [a-z]))?)",
-]
+_LABELLED = Cued(
+    {
+        **{
+            label: rf"{label}{_UNIT}{_IS}{_NUMBER}"
+            for label in ("time", "duration", "elapsed", "latency")
+        },
+        '"': rf'"(?:t(?:s|ook{_UNIT})|jsonrpc": ?"2\.0", ?"id){_IS}{_NUMBER}',
+        "_": rf"_(?:(?:ms|at|after){_IS}{_NUMBER}(?!-)|(?<=t\d\d_)\d\d_\d\d_\d+z"
+        rf"|(?:(?<=tokens_)|(?<=turns_))(?:left|remaining){_IS}{_NUMBER})",
+        # A client's port; a process id; the lines that a long-lived shell has read.
+        ":": r":(?:(?<=127\.0\.0\.1:)[3-6]\d{4}\b|[3-6]\d{4}(?=->)|(?<=\(node:)\d++"
+        r"|(?<=sh:) (?:line )?\d++:(?: {1,5}\d++(?= [a-z]))?)",
+    }
+)
 _OTHER_LABELLED = re.compile(rf"(?:(?:请求|消息|进程) ?(?:id|编号)|耗时){_IS}[a-z0-9_.-]++")
-_CURSORS = [
-    rf"{label}\w{{0,20}}{_IS}[\w:.+-]++"
-    for label in ("cursor", "offset", "position", "watermark", "checkpoint", "until")
-]
+_CURSORS = Cued(
+    {
+        label: rf"{label}\w{{0,20}}{_IS}[\w:.+-]++"
+        for label in ("cursor", "offset", "position", "watermark", "checkpoint", "until")
+    }
+)
 # An id like this is progress when the call takes the next item from a queue.
 _TAKEN = re.compile(rf"(?:message|msg|run|delivery)[ _-]?id{_IS}[\w.-]++")
 
@@ -118,6 +126,7 @@ _COUNTER = re.compile(
     rf"([^\w\n]{{0,3}}+)(?:({_TURNS})|{_STEPS}|(?:tool )?call|attempt)\W{{1,3}}\d+"
     r"(?:(?: ?/ ?| (?:of|von) )\d+)?\W{0,3}"
 )
+_COUNTER_LINE = re.compile(rf"\n{_COUNTER.pattern}(?![^\n])")
 # A figure that counts something else, such as "500 rows", stays.
 _OF_ALLOWANCE = "|".join([_ALLOWANCE.pattern, *_COUNTDOWN, "of", "out", "more", "tool"])
 _FIGURE = re.compile(rf"\d(?<![\d.,]\d)[\d.,]*+(?! (?!{_OF_ALLOWANCE})[a-z])")
@@ -153,31 +162,37 @@ def _mask_ids(text: str, role: Role, failed: bool) -> str:
 
 
 def _mask(text: str) -> str:
-    masked = _cut(_MINUTES, _cut(_SECONDS, _cut(_CLOCK, text), unit=" mnuµil"))
-    if _OTHER_SCRIPTS.search(text):
+    masked = _cut(_SECONDS, _cut(_CLOCK, text) if ":" in text else text, unit=" mnuµil")
+    if " min" in masked:
+        masked = _cut(_MINUTES, masked)
+    if not text.isascii() and _OTHER_SCRIPTS.search(text):
         masked = _OTHER_LABELLED.sub("#", _cut(_OTHER_UNITS, masked, unit=","))
     labelled = ":" in masked or "=" in masked
-    for pattern in _ANYWHERE + _LABELLED if labelled else _ANYWHERE:
-        masked = re.sub(pattern, "#", masked)
-    if labelled and masked != text:
-        # A cursor is progress even when it is a time or an id, so it is put back.
-        masked += "".join(found for pattern in _CURSORS for found in re.findall(pattern, text))
+    for pattern in _ANYWHERE.worth_trying(masked):
+        masked = pattern.sub("#", masked)
+    for pattern in _LABELLED.worth_trying(masked) if labelled else ():
+        masked = pattern.sub("#", masked)
+    # A cursor is progress even when it is a time or an id, so it is put back.
+    for pattern in _CURSORS.worth_trying(text) if labelled and masked != text else ():
+        masked += "".join(pattern.findall(text))
     return masked
 
 
 def _cut(pattern: re.Pattern[str], text: str, unit: str = "") -> str:
     """Mask each match with the figure before it, such as `1m30`. `unit` may stand between."""
     *found, rest = pattern.split(text)
-    figure = _DIGITS + ",hm" if unit else _DIGITS
-    return "#".join([*(piece.rstrip(unit).rstrip(figure) for piece in found), rest])
+    if not found:
+        return text
+    pieces = map(str.rstrip, found, repeat(unit)) if unit else found
+    return "#".join([*map(str.rstrip, pieces, repeat(_DIGITS + ",hm" if unit else _DIGITS)), rest])
 
 
 def _mask_footer(text: str) -> str:
     """Mask the allowance counted in the last lines. The first line stays: it may be progress."""
     start = text.find("\n", -FOOTER_CHARS)
-    if start < 0:
-        return _mask_last_bracket(text)
     footer = text[start + 1 :]
+    if start < 0 or not (_has_countdown(footer) or _COUNTER_LINE.search(text, start)):
+        return _mask_last_bracket(text)
     lines = footer.split("\n")
     for at, line in enumerate(lines):
         if _counts_allowance(line, set_apart=at > 0 and not lines[at - 1]):
@@ -205,7 +220,11 @@ def _counts_allowance(line: str, *, set_apart: bool) -> bool:
     """Tell whether the line counts the agent's allowance, and not a job's own steps."""
     if counter := _COUNTER.fullmatch(line):
         return set_apart or counter[1] in ("[", "(", "<") or bool(counter[2])
-    noun = any(word in line for word in _COUNTDOWN) and _ALLOWANCE.search(line)
+    noun = _has_countdown(line) and _ALLOWANCE.search(line)
     if not noun or _WORK_ITEM.search(line):
         return False
     return set_apart or "you " in line or not noun["steps"]
+
+
+def _has_countdown(text: str) -> bool:
+    return any(map(text.__contains__, _COUNTDOWN))

@@ -19,3 +19,16 @@ class Phrases:
 
     def found_in(self, text: str) -> bool:
         return self.pattern.search(text) is not None
+
+
+class Cued:
+    """Patterns for long texts, each under its cue: a string without which it cannot match.
+
+    Looking for a string is several times quicker than running a pattern.
+    """
+
+    def __init__(self, patterns: dict[str, str]) -> None:
+        self.patterns = {cue: re.compile(pattern) for cue, pattern in patterns.items()}
+
+    def worth_trying(self, text: str) -> list[re.Pattern[str]]:
+        return [pattern for cue, pattern in self.patterns.items() if cue in text]

@@ -122,6 +122,7 @@ ACKNOWLEDGEMENT = Phrases(
         "erledigt",
     ),
 )
+_TROUBLE = re.compile(r"err|fail|fatal|exception|invalid|not |n't|unable|denied|unknown")
 # Status 1 with nothing to say is how grep, diff and test answer "no".
 _BARE_NO = re.compile(r"\W*(?:error\W*)?(?:exit code\W*1\W*)?")
 
@@ -135,6 +136,11 @@ def says_failure(text: str, flagged: bool = False) -> bool:
         and not SUCCESS.found_in(text)
         and FAILURE.found_in(NO_FAILURE.pattern.sub("", text))
     )
+
+
+def names_trouble(opening: str) -> bool:
+    """Tell whether a result's first words say that it failed. Most pass for sound at a glance."""
+    return bool(not opening.isascii() or _TROUBLE.search(opening)) and says_failure(opening)
 
 
 def is_negative_answer(text: str) -> bool:

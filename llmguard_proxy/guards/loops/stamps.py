@@ -5,13 +5,21 @@ and with a new value after unrelated calls, says nothing about any of them.
 """
 
 import re
-from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Container, Sequence
 
-from llmguard_proxy.guards.loops.evidence import Evidence, Stamp, unpack
-from llmguard_proxy.guards.loops.fingerprints import CallFingerprint, hash_text
-from llmguard_proxy.guards.loops.margins import PROGRESS, RANDOM_ID, Margin, find_margins, rewrite
+from msgspec import Struct
+
+from llmguard_proxy.guards.loops.evidence import Evidence, Stamp
+from llmguard_proxy.guards.loops.fingerprints import HASH_CHARS, CallFingerprint, hash_text
+from llmguard_proxy.guards.loops.margins import (
+    PROGRESS,
+    RANDOM_ID,
+    Margin,
+    first_lines,
+    inline_margins,
+    last_lines,
+    rewrite,
+)
 
 # A shape is a stamp once it has had a new value after this many unrelated calls.
 LESSONS = 3
@@ -26,9 +34,10 @@ _VALUE = re.compile(
     r"(?<![a-z0-9#])(?:[a-z]*+[\d#]|(?=[a-z]{8})[a-z]{0,60}?[b-df-hj-np-tv-z]{5})"
     r"[a-z0-9#]*+(?:[.,-][a-z0-9#]++)*+"
 )
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
-class Sighting(NamedTuple):
+class Sighting(Struct):
     """A margin that may be a stamp. Each field is a hash."""
 
     shape: str
@@ -40,21 +49,47 @@ def without_stamps(
     evidence: Evidence, call: CallFingerprint, text: str
 ) -> tuple[str, list[Sighting]]:
     """Return a masked result with the learned stamps blanked, and what may be stamps in it."""
-    shapes = {margin: _shape(margin.text) for margin in find_margins(text)}
-    # A shape that one result has with several values is a row of a list.
-    values = Counter({margin.text: shape for margin, shape in shapes.items()}.values())
-    margins = [m for m in shapes if values[shapes[m]] == 1 and not PROGRESS.found_in(m.text)]
-    # Only a few can be followed, so those nearest to an end come first.
-    outermost = sorted(margins, key=lambda m: min(m.start, len(text) - m.start - len(m.text)))
-    sightings = [
-        Sighting(hash_text(shapes[m]), hash_text(m.text), _source(call, m, text)) for m in outermost
-    ]
-    learned = {stamp.shape for stamp in evidence.stamps if _is_learned(stamp)}
-    if learned and call.role != "takes":
-        text = rewrite(
-            text, margins, lambda m: shapes[m] if hash_text(shapes[m]) in learned else m.text
-        )
+    known = {stamp.shape: stamp for stamp in evidence.stamps}
+    sightings, blanked = [], []
+    for shape, (margin, *others) in _by_shape(text, known).items():
+        # A shape that one result has with several values is a row of a list.
+        if any(other.text != margin.text for other in others):
+            continue
+        sightings.append(Sighting(shape, hash_text(margin.text), _source(call, margin, text)))
+        if shape in known and _is_learned(known[shape]) and not PROGRESS.found_in(margin.text):
+            blanked += [margin, *others]
+    if blanked and call.role != "takes":
+        text = rewrite(text, blanked, lambda margin: _shape(margin.text))
     return text, sightings
+
+
+def _by_shape(text: str, known: Container[str]) -> dict[str, list[Margin]]:
+    """Group the margins by their hashed shapes, reading each end inwards.
+
+    A harness writes outside the result. So the first margin that is neither set apart nor of a
+    known shape is the last to be read: if it proves to be a stamp, the next step reads on.
+    """
+    found: dict[str, list[Margin]] = {}
+    for margin in inline_margins(text):
+        found.setdefault(hash_text(_shape(margin.text)), []).append(margin)
+    for end in last_lines(text), first_lines(text):
+        for margin in end:
+            if _is_log_line(margin, text):
+                break
+            shape = hash_text(_shape(margin.text))
+            found.setdefault(shape, []).append(margin)
+            if not margin.set_apart and shape not in known:
+                break
+    return found
+
+
+def _is_log_line(margin: Margin, text: str) -> bool:
+    """Tell whether the line opens with a date, as the line beside it does."""
+    date = _DATE.match(margin.text)
+    if date is None or margin.set_apart:
+        return False
+    above = text.rfind("\n", 0, max(0, margin.start - 1)) + 1
+    return text.startswith(date[0], above if margin.start else len(margin.text) + 1)
 
 
 def learn_stamps(evidence: Evidence, sightings: Sequence[Sighting]) -> None:
@@ -71,11 +106,12 @@ def learn_stamps(evidence: Evidence, sightings: Sequence[Sighting]) -> None:
             stamp.absent += 1
         if stamp.absent < (ABSENCES if _is_learned(stamp) else 1):
             kept.append(stamp)
-    evidence.stamps = [*kept, *(Stamp(*sighting) for sighting in seen.values())][:KEPT]
+    new = [Stamp(each.shape, each.value, each.source) for each in seen.values()]
+    evidence.stamps = (kept + new)[:KEPT]
 
 
 def _is_learned(stamp: Stamp) -> bool:
-    return len(unpack(stamp.sources)) >= LESSONS
+    return len(stamp.sources) >= LESSONS * HASH_CHARS
 
 
 def _shape(text: str) -> str:
@@ -89,8 +125,8 @@ def _source(call: CallFingerprint, margin: Margin, text: str) -> str:
     figure must come from other tools or with results of other lengths, unless it is set apart.
     """
     beside_a_body = len(text) - len(margin.text) >= BODY_CHARS
-    if RANDOM_ID.search(margin.text) and (margin.set_apart or not margin.inline or beside_a_body):
-        return call.call
     if margin.set_apart and beside_a_body:
+        return call.call
+    if (margin.set_apart or not margin.inline or beside_a_body) and RANDOM_ID.search(margin.text):
         return call.call
     return hash_text(f"{call.name} {text.count(chr(10))}")
