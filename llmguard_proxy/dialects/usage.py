@@ -7,6 +7,25 @@ from llmguard_proxy.domain import Json, Part, Usage, picodollars
 _MAX_TOKENS = 10**9
 _MAX_USD = 10**5
 
+# OpenAI's names for the finer counts of input, cached input and output, and their units.
+_INPUT_UNITS = {"audio_tokens": "input_audio_tokens", "image_tokens": "input_image_tokens"}
+_CACHED_UNITS = {
+    "audio_tokens": "cache_audio_read_tokens",
+    "image_tokens": "cache_image_read_tokens",
+}
+_OUTPUT_UNITS = {
+    "audio_tokens": "output_audio_tokens",
+    "image_tokens": "output_image_tokens",
+    "reasoning_tokens": "output_reasoning_tokens",
+}
+# Other servers put these beside the plain counts.
+_OTHER_UNITS = {
+    "reasoning_tokens": "output_reasoning_tokens",
+    "citation_tokens": "output_citation_tokens",
+    "num_search_queries": "web_searches",
+}
+_OCR_UNITS = {"pages_processed": "input_document_pages"}
+
 
 def is_figure(value: object, limit: int = _MAX_TOKENS) -> bool:
     return (type(value) is int or type(value) is float) and 0 <= value <= limit
@@ -14,8 +33,8 @@ def is_figure(value: object, limit: int = _MAX_TOKENS) -> bool:
 
 def count(figures: Json, *names: str) -> int:
     """The first of these fields that holds a count above zero, or zero."""
-    for value in filter(None, map(figures.get, names)):
-        if is_figure(value):
+    for name in names:
+        if (value := figures.get(name)) and is_figure(value):
             return int(value)
     return 0
 
@@ -55,28 +74,25 @@ def read_openai_part(body: Json, figures: Json, **searches: int) -> Part:
     names = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
     given = as_dict(next(filter(None, map(figures.get, names)), None))
     made = as_dict(figures.get("completion_tokens_details") or figures.get("output_tokens_details"))
-    cached = as_dict(given.get("cached_tokens_details"))
-    seconds = count(figures, "seconds", "prompt_audio_seconds") or count(body, "duration")
+    units = {}
+    for source, table in (
+        (figures, _OTHER_UNITS),
+        (given, _INPUT_UNITS),
+        (given.get("cached_tokens_details"), _CACHED_UNITS),
+        (made, _OUTPUT_UNITS),
+        (body.get("usage_info"), _OCR_UNITS),
+    ):
+        if source and isinstance(source, dict):
+            for name, unit in table.items():
+                if source.get(name) and (number := count(source, name)):
+                    units[unit] = number
     # An image model's output is all image, unless it says otherwise.
-    is_image = "b64_json" in body or ("data" in body and "image_tokens" in given)
-    all_image = count(figures, "output_tokens") if is_image and not made else 0
-    counts = {
-        "input_audio_tokens": count(given, "audio_tokens"),
-        "input_image_tokens": count(given, "image_tokens"),
-        "cache_audio_read_tokens": count(cached, "audio_tokens"),
-        "cache_image_read_tokens": count(cached, "image_tokens"),
-        "output_audio_tokens": count(made, "audio_tokens"),
-        "output_image_tokens": count(made, "image_tokens") or all_image,
-        "output_reasoning_tokens": count(made, "reasoning_tokens")
-        or count(figures, "reasoning_tokens"),
-        "output_citation_tokens": count(figures, "citation_tokens"),
-        "web_searches": count(figures, "num_search_queries"),
-        "audio_seconds": seconds if "text" in body else 0,
-        "input_audio_seconds": seconds if "text" in body else 0,
-        "input_document_pages": count(as_dict(body.get("usage_info")), "pages_processed"),
-    }
-    units = units_of(counts) | units_of(searches)
-    return Part(units=units, service_tier=as_text(body.get("service_tier")))
+    if not made and ("b64_json" in body or ("data" in body and "image_tokens" in given)):
+        units |= units_of({"output_image_tokens": count(figures, "output_tokens")})
+    if "text" in body:
+        seconds = count(figures, "seconds", "prompt_audio_seconds") or count(body, "duration")
+        units |= units_of({"audio_seconds": seconds, "input_audio_seconds": seconds})
+    return Part(units=units | units_of(searches), service_tier=as_text(body.get("service_tier")))
 
 
 def read_cost(figures: Json) -> int | None:

@@ -33,15 +33,15 @@ def price_call(
     parts: Sequence[Part], models: Iterable[str], url: str, prices: Mapping[str, Price], now: float
 ) -> Priced | None:
     """Price each part by its own model, or else by the first of `models` that has a price."""
-    names, priced = list(filter(None, models)), []
+    names, cost, first_model, estimated = list(filter(None, models)), 0, "", False
     for part in parts:
         own = _price(part, [part.model], url, prices, now) if part.model else None
         if not (found := own or _price(part, names, url, prices, now)):
             return None
         is_borrowed = not own and part.model not in ("", *names)
-        priced.append(Priced(found.cost, found.model, found.estimated or is_borrowed))
-    cost, estimated = sum(each.cost for each in priced), any(each.estimated for each in priced)
-    return Priced(cost, priced[0].model, estimated)
+        cost, first_model = cost + found.cost, first_model or found.model
+        estimated = estimated or found.estimated or is_borrowed
+    return Priced(cost, first_model, estimated)
 
 
 def _price(
@@ -51,7 +51,7 @@ def _price(
     for name in names:
         if name in prices:
             return Priced(configured(prices[name]).of(part), name)
-    for name in names:
+    for name in names if prices else ():
         if globs := [glob for glob in prices if fnmatchcase(name, glob)]:
             return Priced(configured(prices[max(globs, key=len)]).of(part), name)
     for name in names:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from llmguard_proxy.domain import Part
-from llmguard_proxy.pricing.rates import Rates
+from llmguard_proxy.pricing.rates import Rates, gather
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
@@ -24,16 +24,22 @@ GENERATION = re.compile(r"([a-z-]+)(\d{1,2})(?![\db])")
 PRICED_BY_ANSWER = ("azure", "openrouter")
 
 
-class Listed(Struct, frozen=True):
+class Listed(Struct, frozen=True, eq=False):
     provider: "Provider"
     model: "ModelInfo"
     has_variants: bool  # A provider that resells another's model has only its standard rates.
 
     def rates(self, part: Part, now: float) -> Rates:
-        terms = {"service_tier": part.service_tier, "speed": part.speed}
-        varies = self.has_variants and any(terms.values())
-        prices = self.model.get_prices(datetime.fromtimestamp(now, UTC), terms if varies else None)
-        return Rates(partial(getattr, prices))
+        # The list's prices change only on the minute.
+        return _rates(self, part.service_tier, part.speed, int(now // 60))
+
+
+@lru_cache(maxsize=256)
+def _rates(listed: Listed, service_tier: str, speed: str, minute: int) -> Rates:
+    varies = listed.has_variants and (service_tier or speed)
+    terms = {"service_tier": service_tier, "speed": speed} if varies else None
+    prices = listed.model.get_prices(datetime.fromtimestamp(minute * 60, UTC), terms)
+    return gather(partial(getattr, prices))
 
 
 def load() -> "DataSnapshot":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -60,7 +61,7 @@ UNITS = (
 
 
 class Rates(Struct, frozen=True):
-    dollars: Callable[[str], "Decimal | TieredPrices | None"]  # by the rate's name
+    dollars: "tuple[tuple[Unit, Decimal | TieredPrices], ...]"  # of the units that have a rate
 
     def of(self, part: Part) -> int:
         """Give the part's cost in picodollars."""
@@ -73,16 +74,23 @@ class Rates(Struct, frozen=True):
             "output_tokens": usage.output,
             "requests": 1,
         }
-        for unit in UNITS:
-            if left.get(unit.name) and (rate := self.dollars(unit.rate)) is not None:
+        for unit, rate in self.dollars:
+            if count := left.get(unit.name):
                 # A provider's figures may disagree, and no token is billed twice.
-                count = min(left.get(name, 0) for name in (unit.name, *unit.within))
+                for name in unit.within:
+                    count = min(count, left.get(name, 0))
                 for name in unit.within:
                     left[name] = left.get(name, 0) - count
                 total += _in_tier(rate, usage.input) * count / unit.per
         return round(total * PICO)
 
 
+def gather(find: Callable[[str], "Decimal | TieredPrices | None"]) -> Rates:
+    """Look up each unit's rate by its name."""
+    return Rates(tuple((unit, rate) for unit in UNITS if (rate := find(unit.rate)) is not None))
+
+
+@lru_cache(maxsize=256)
 def configured(price: Price) -> Rates:
     given = {
         "input_mtok": price.input,
@@ -91,7 +99,7 @@ def configured(price: Price) -> Rates:
         "cache_write_1h_mtok": price.cache_write_1h,
         "output_mtok": price.output,
     }
-    return Rates({name: Decimal(str(usd)) for name, usd in given.items() if usd is not None}.get)
+    return gather({name: Decimal(str(usd)) for name, usd in given.items() if usd is not None}.get)
 
 
 def _in_tier(rate: "Decimal | TieredPrices", input_tokens: int) -> Decimal:

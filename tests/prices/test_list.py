@@ -175,3 +175,13 @@ def test_only_azure_and_openrouter_are_trusted_to_price_an_unknown_name():
     urls += ["https://api.openai.com/v1", GATEWAY]
 
     assert [*map(listed.is_priced_by_answer, urls)] == [True, True, False, False]
+
+
+def test_listed_prices_change_only_on_the_minute():
+    """Rates are remembered for a minute."""
+    models = [model for provider in listed.load().providers for model in provider.models]
+    dated = [each for model in models if isinstance(model.prices, list) for each in model.prices]
+    variants = [each for model in models for each in model.price_variants or ()]
+    constraints = [each.constraint for each in dated + variants]
+    times = [getattr(each, end, None) for each in constraints for end in ("start_time", "end_time")]
+    assert {(time.second, time.microsecond) for time in times if time} == {(0, 0)}
