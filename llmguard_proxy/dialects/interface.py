@@ -1,7 +1,7 @@
 """What the rest of the proxy asks of a dialect. Each dialect is a module with these names."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -82,11 +82,14 @@ class Transcript(Protocol):
     def may_end_event(self, chunk: bytes) -> bool:
         """A quick test that spares `split` the middle of a large event."""
 
-    def split(self, data: bytes) -> Iterator[tuple[int, Json]]:
-        """Yield each whole event at the start of `data`, after the position of its end."""
+    def split(self, data: bytes, size: int) -> Iterator[tuple[int, list[Any]]]:
+        """Yield the whole events at the start of `data` in batches, each after its end's position.
 
-    def take(self, event: Json) -> dict[str, str]:
-        """Take the next event. Give its text, thinking and arguments, for each open choice."""
+        A batch is one event, or several that have at most `size` bytes in all.
+        """
+
+    def take(self, events: list[Any]) -> dict[str, str]:
+        """Take the next batch. Give its text, thinking and arguments, for each open choice."""
 
     def finish(self, text: str, usage: Usage) -> bytes:
         """Close what is open, add this text, and end as a final answer does."""

@@ -103,6 +103,8 @@ class EventMeter:
     def _complete(self, chunk: bytes) -> bytes:
         """Take a chunk, and give the events that it completes."""
         partial = self._partial
+        if not partial and chunk.endswith(b"\n\n") and len(chunk) <= MAX_EVENT_BYTES:
+            return chunk
         searched = max(len(partial) - 2, 0)  # a blank line may straddle two chunks
         partial += chunk
         if len(partial) > MAX_EVENT_BYTES and sse.longest_event(partial) > MAX_EVENT_BYTES:
@@ -118,11 +120,13 @@ class EventMeter:
     def _read(self, events: bytes) -> bytes:
         """Read whole events, and give them back without the hidden ones."""
         self._remember(events)
-        batch = _Batch(events)
+        reader, batch = self._reader, _Batch(events)
         self._has_substance = self._has_substance or self._find_substance(batch)
-        if self._chars_wanted > 0 and self._reader.TEXT_MARK:
-            self._read_text(self._reader.TEXT_MARK, batch)
-        spans = {span for mark in self._reader.MARKS for span in sse.spans_with(mark, events)}
+        if self._chars_wanted > 0 and reader.TEXT_MARK:
+            self._read_text(reader.TEXT_MARK, batch)
+        spans: set[tuple[int, int]] = set()
+        for mark in reader.MARKS:
+            spans.update(sse.spans_with(mark, events))
         return self._read_marked(batch, sorted(spans)) if spans else events
 
     def _find_substance(self, batch: _Batch) -> bool:

@@ -2,6 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
 
 from llmguard_proxy.dialects.wire import as_dict, dumps, parse
 from llmguard_proxy.domain import Json
@@ -13,6 +17,8 @@ DONE: Json = {}
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _DATA_LINE = re.compile(rb"\ndata: ?(.*)")
+_NAME_LINE = re.compile(rb"\nevent:.*")
+_ANY_OBJECT = msgspec.json.Decoder(Json)
 
 
 def last_boundary(data: bytes | bytearray, start: int, stop: int) -> int:
@@ -56,6 +62,31 @@ def split_events(data: bytes) -> Iterator[tuple[int, Json]]:
     for blank in _BLANK_LINE.finditer(data):
         yield blank.end(), read_event(data[start : blank.end()])
         start = blank.end()
+
+
+def split_batches(
+    data: bytes, size: int, decoder: msgspec.json.Decoder[Any] = _ANY_OBJECT
+) -> Iterator[tuple[int, list[Any]]]:
+    """Yield whole events, one or up to `size` bytes at a time, after the position of their end."""
+    start = 0
+    while blank := _BLANK_LINE.search(data, start):
+        end = max(blank.end(), last_boundary(data, start, start + size))
+        yield end, _read_batch(data[start:end], decoder)
+        start = end
+
+
+def _read_batch(data: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Any]:
+    """Parse events as the decoder's type, and leave out those that are not of it."""
+    lines = (b"\n" + data).replace(b"\ndata:", b"\n     ")  # quickest with the length unchanged
+    if not data.startswith(b"data:"):
+        lines = _NAME_LINE.sub(b"", lines)
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        return decoder.decode_lines(lines)
+    events = []
+    for _, event in split_events(data):  # A comment or an odd event must not hide the rest.
+        with suppress(msgspec.ValidationError, ValueError):
+            events += [msgspec.convert(event, decoder.type)] if event else []
+    return events
 
 
 def read_backwards(data: bytes) -> Iterator[Json]:

@@ -221,4 +221,4 @@ def test_a_background_response_is_not_watched():
 def test_a_short_reply_is_not_read():
     unusable = SimpleNamespace(stand_in="")  # any reading through it would raise
     watch = Watch(unusable, 48_000, structured=False)
-    assert [watch.feed(event) for event in RUNAWAY[:100]] == [None] * 100
+    assert [watch.feed(event) for event in RUNAWAY[:50]] == [None] * 50

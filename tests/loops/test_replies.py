@@ -34,7 +34,7 @@ def longest_stretch(text, piece=BLOCK_CHARS):
     repetition, longest = Repetition(), 0
     for start in range(0, len(text), piece):
         repetition.add(text[start : start + piece])
-        longest = max(longest, repetition.stale_chars)
+        longest = max(longest, repetition.stale_chars())
     return longest
 
 
@@ -46,3 +46,14 @@ def test_a_long_healthy_reply_stays_under_the_limit(text):
 @pytest.mark.parametrize("text", RUNAWAYS.values(), ids=RUNAWAYS)
 def test_a_runaway_reaches_the_limit_however_it_is_split(text):
     assert longest_stretch(text) == longest_stretch(text, piece=7) >= LIMIT
+
+
+@pytest.mark.parametrize("text", (HEALTHY | RUNAWAYS).values(), ids=HEALTHY | RUNAWAYS)
+def test_the_count_is_the_same_however_seldom_it_is_asked_for(text):
+    often, once = Repetition(), Repetition()
+    text = CODE[:5000] + text[:55_000]
+    for start in range(0, len(text), 700):
+        often.add(text[start : start + 700])
+        often.stale_chars()
+    once.add(text)
+    assert once.stale_chars() == often.stale_chars()

@@ -5,8 +5,9 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from llmguard_proxy.dialects.chat.output import output_chars
 from llmguard_proxy.dialects.chat.requests import read_tool_call, tool_calls
-from llmguard_proxy.dialects.content import is_substantial, parts_of, read_call, text_of, texts_of
+from llmguard_proxy.dialects.content import is_substantial, parts_of, read_call, text_of
 from llmguard_proxy.dialects.interface import Meter
 from llmguard_proxy.dialects.metering import EventMeter
 from llmguard_proxy.dialects.sse import DONE
@@ -28,7 +29,7 @@ def read_answer(body: Json) -> Answer:
         usage=(usage := read_openai_usage(figures)),
         parts=[read_openai_part(body, figures)],
         cost=read_cost(figures),
-        output_chars=0 if usage and usage.total else _output_chars(body, "message"),
+        output_chars=0 if usage and usage.total else output_chars(body, "message"),
         empty="choices" in body and not (body.get("error") or _has_substance(body, "message")),
     )
 
@@ -63,20 +64,6 @@ def _first_choice(body: Json, field: str) -> Json:
         if not choice.get("index"):
             return as_dict(choice.get(field))
     return {}
-
-
-def _output_chars(body: Json, field: str) -> int:
-    return sum(len(output_of(choice, field)) for choice in as_dicts(body.get("choices")))
-
-
-def output_of(choice: Json, field: str) -> str:
-    """Join all that the model wrote in a choice: text, thinking and calls."""
-    message = as_dict(choice.get(field))
-    pieces = [choice.get("text"), *texts_of(message.get("content")), message.get("refusal")]
-    pieces.append(message.get("reasoning_content") or message.get("reasoning"))
-    for call in tool_calls(message):
-        pieces += as_dict(call.get("function") or call.get("custom")).values()
-    return "".join(map(as_text, pieces))
 
 
 class _PartialCall(Struct):
@@ -156,7 +143,7 @@ class _Reader:
         return any(choice.get("finish_reason") for choice in as_dicts(event.get("choices")))
 
     def output_chars(self, event: Json) -> int:
-        return _output_chars(event, "delta")
+        return output_chars(event, "delta")
 
     def answer(self, text: str, *, whole: bool) -> Answer:
         answer = self._answer

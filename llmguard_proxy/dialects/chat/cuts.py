@@ -1,12 +1,24 @@
 """Follows a Chat Completions stream, and ends it early."""
 
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
+
+import msgspec
+
 from llmguard_proxy.dialects import sse
-from llmguard_proxy.dialects.chat.answers import output_of
-from llmguard_proxy.dialects.chat.requests import tool_calls
+from llmguard_proxy.dialects.chat.output import Choice, output_of
 from llmguard_proxy.dialects.chat.stops import write_error
 from llmguard_proxy.dialects.interface import Transcript
-from llmguard_proxy.dialects.wire import as_dict, as_dicts
+from llmguard_proxy.dialects.wire import as_dict
 from llmguard_proxy.domain import Json, Usage
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[Choice] = []
+
+
+_CHUNKS = msgspec.json.Decoder(_Chunk)
 
 
 def transcript(body: Json) -> Transcript:
@@ -16,29 +28,39 @@ def transcript(body: Json) -> Transcript:
 class _Transcript:
     stand_in = ""
     may_end_event = staticmethod(sse.may_end_event)
-    split = staticmethod(sse.split_events)
 
     def __init__(self, wants_usage: bool) -> None:
         self.can_finish = True
         self._wants_usage = wants_usage
-        self._latest: Json = {}
+        self._first: Json = {}  # the first event with a choice
         self._open: dict[str, object] = {}  # the index of each choice that has not finished
 
-    def take(self, event: Json) -> dict[str, str]:
-        output = {}
-        for choice in as_dicts(event.get("choices")):
-            self._latest, index = event, choice.get("index") or 0
-            if tool_calls(as_dict(choice.get("delta"))):
-                self.can_finish = False
-            if choice.get("finish_reason"):
-                self._open.pop(str(index), None)
-            else:
-                self._open[str(index)] = index
-                output[str(index)] = output_of(choice, "delta")
+    def split(self, data: bytes, size: int) -> Iterator[tuple[int, list[_Chunk]]]:
+        if not self._first:
+            events = (event for _, event in sse.split_events(data) if event.get("choices"))
+            self._first = next(events, {})
+        return sse.split_batches(data, size, _CHUNKS)
+
+    def take(self, events: list[_Chunk]) -> dict[str, str]:
+        choices = [choice for chunk in events for choice in chunk.choices]
+        output: dict[str, str] = {}
+        for index, run in groupby(choices, attrgetter("index")):
+            name = str(index or 0)
+            output[name] = output.get(name, "") + self._take_run(index or 0, list(run))
         return output
 
+    def _take_run(self, index: object, run: list[Choice]) -> str:
+        """Take pieces of one choice that came in a row, and give their output."""
+        if run[-1].finish_reason:
+            self._open.pop(str(index), None)
+        else:
+            self._open[str(index)] = index
+        calling = [d for each in run if (d := each.delta) and (d.tool_calls or d.function_call)]
+        self.can_finish &= not any(delta.calls() for delta in calling)
+        return "".join([output_of(each) for each in run if not each.finish_reason])
+
     def finish(self, text: str, usage: Usage) -> bytes:
-        head = {name: self._latest.get(name) for name in ("id", "object", "created", "model")}
+        head = {name: self._first.get(name) for name in ("id", "object", "created", "model")}
         chunks: list[Json] = [
             {**head, "choices": [{"index": index, "delta": delta, "finish_reason": reason}]}
             for index in self._open.values()

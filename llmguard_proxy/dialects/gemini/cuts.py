@@ -1,5 +1,6 @@
 """Follows a generateContent stream, as events or as an array, and ends it early."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from llmguard_proxy.dialects import sse
@@ -29,13 +30,20 @@ class _Transcript:
     def may_end_event(self, chunk: bytes) -> bool:
         return b"}" in chunk or sse.may_end_event(chunk)
 
-    def split(self, data: bytes) -> Iterator[tuple[int, Json]]:
+    def split(self, data: bytes, size: int) -> Iterator[tuple[int, list[Json]]]:
         if self._is_array is None and data.strip():
             self._is_array = is_array(data)
-        return split_elements(data) if self._is_array else sse.split_events(data)
+        if self._is_array:
+            return ((end, [element]) for end, element in split_elements(data))
+        return sse.split_batches(data, size)
 
-    def take(self, event: Json) -> dict[str, str]:
-        event, output = unwrap(event, self._envelope), {}
+    def take(self, events: list[Json]) -> dict[str, str]:
+        output: defaultdict[str, str] = defaultdict(str)
+        for event in events:
+            self._take_event(unwrap(event, self._envelope), output)
+        return output
+
+    def _take_event(self, event: Json, output: defaultdict[str, str]) -> None:
         for candidate in as_dicts(event.get("candidates")):
             self._latest, index = event, candidate.get("index") or 0
             parts = parts_of(candidate.get("content"))
@@ -44,8 +52,7 @@ class _Transcript:
                 self._open.pop(str(index), None)
             else:
                 self._open[str(index)] = index
-                output[str(index)] = "".join(map(_output_of, parts))
-        return output
+                output[str(index)] += "".join(map(_output_of, parts))
 
     def finish(self, text: str, usage: Usage) -> bytes:
         ending = {"content": {"role": "model", "parts": [{"text": f"\n\n{text}"}]}}

@@ -16,19 +16,20 @@ def transcript(body: Json) -> Transcript:
 class _Transcript:
     stand_in = ""
     may_end_event = staticmethod(sse.may_end_event)
-    split = staticmethod(sse.split_events)
+    split = staticmethod(sse.split_batches)
 
     def __init__(self, *, on_thread: bool) -> None:
         # A thread would go on from this message's id, which the provider may not have kept.
         self.can_finish = not on_thread
         self._blocks = 0  # begun so far
 
-    def take(self, event: Json) -> dict[str, str]:
-        if event.get("type") == "content_block_start":
-            self._blocks += 1
-            kind = as_dict(event.get("content_block")).get("type")
-            self.can_finish &= kind in ("text", *THINKING_TYPES)
-        return {"": output_of(event)}
+    def take(self, events: list[Json]) -> dict[str, str]:
+        for event in events:
+            if event.get("type") == "content_block_start":
+                self._blocks += 1
+                kind = as_dict(event.get("content_block")).get("type")
+                self.can_finish &= kind in ("text", *THINKING_TYPES)
+        return {"": "".join(map(output_of, events))}
 
     def finish(self, text: str, usage: Usage) -> bytes:
         stop = {"type": "content_block_stop", "index": self._blocks - 1}

@@ -1,6 +1,8 @@
 """Follows a Responses stream, and ends it early."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import methodcaller
 
 from llmguard_proxy.dialects import sse
 from llmguard_proxy.dialects.interface import Transcript
@@ -27,7 +29,7 @@ def transcript(body: Json) -> Transcript | None:
 
 class _Transcript:
     may_end_event = staticmethod(sse.may_end_event)
-    split = staticmethod(sse.split_events)
+    split = staticmethod(sse.split_batches)
 
     def __init__(self, own: Json) -> None:
         self._own = own
@@ -44,16 +46,22 @@ class _Transcript:
     def can_finish(self) -> bool:
         return not self._has_call and len(self._open) < 2 and self._delta["type"] in _PARTS
 
-    def take(self, event: Json) -> dict[str, str]:
-        kind, number = as_text(event.get("type")), event.get("sequence_number")
-        self._sequence = number + 1 if isinstance(number, int) else self._sequence + 1
+    def take(self, events: list[Json]) -> dict[str, str]:
+        runs = groupby(events, methodcaller("get", "type"))
+        return {"": "".join([self._take_run(as_text(kind), list(run)) for kind, run in runs])}
+
+    def _take_run(self, kind: str, run: list[Json]) -> str:
+        """Take events of one kind that came in a row, and give their output."""
+        number = run[-1].get("sequence_number")
+        self._sequence = number + 1 if isinstance(number, int) else self._sequence + len(run)
         if kind.endswith(".delta") and kind != "response.audio.delta":
-            self._delta, text = event, as_text(event.get("delta"))
+            self._delta, text = run[-1], "".join([as_text(event.get("delta")) for event in run])
             if kind in _PARTS:
                 self._pieces.append(text)
-            return {"": text}
-        self._follow(kind, event)
-        return {}
+            return text
+        for event in run:
+            self._follow(kind, event)
+        return ""
 
     def _follow(self, kind: str, event: Json) -> None:
         item = as_dict(event.get("item"))
