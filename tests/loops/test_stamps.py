@@ -136,5 +136,5 @@ def test_a_stamp_behind_another_is_learned_too():
 
 
 def test_the_last_line_of_a_log_is_no_stamp():
-    steps = work_then_repeat("{text}\n2026-03-01 opened\n2026-03-01 served {id}")
+    steps = work_then_repeat("{text}\n2026-03-01 opened\n2026-03-01 served 7a{id:.5}")
     assert not any(guard(steps).verdicts)
