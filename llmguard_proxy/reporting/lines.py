@@ -24,6 +24,8 @@ DIM, GREEN, YELLOW, RED = "2", "32", "33", "31"
 LEVEL_COLOURS = {"info": GREEN, "warning": YELLOW, "error": RED}
 MESSAGE_CHARS = 2000
 
+ENCODER = json.JSONEncoder(separators=(",", ":"), default=datetime.isoformat, check_circular=False)
+
 
 def to_record(event: Event, at: float) -> Json:
     time = datetime.fromtimestamp(at, UTC)
@@ -145,7 +147,7 @@ def _fault(fault: Faulted) -> Json:
 
 def as_json(record: Json) -> str:
     """Encode a record in ASCII, so that no control code in it reaches a terminal."""
-    return json.dumps(record, separators=(",", ":"), default=datetime.isoformat)
+    return ENCODER.encode(record)
 
 
 def as_text(record: Json, *, colour: bool) -> str:

@@ -1,8 +1,9 @@
 """Prometheus metrics. Labels are bounded. Counters start at 0, so `increase` misses nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import product
-from typing import get_args, get_type_hints
+from typing import TypeVar, get_args, get_type_hints
 
 from prometheus_client import (
     CollectorRegistry,
@@ -47,6 +48,11 @@ CAUSES = (*STATUSES, "connection", "timeout")
 PROVIDER_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900)
 OWN_BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 
+# Gives a metric's series for some label values. Each is cached, since the library takes several
+# times longer to find a series than to add to it.
+Metric = TypeVar("Metric", Counter, Histogram)
+Series = Callable[..., Metric]
+
 
 class Metrics:
     def __init__(self, in_flight: Callable[[], int]) -> None:
@@ -66,9 +72,9 @@ class Metrics:
                 self._count_call(event)
             case Retried():
                 upstream = self._upstream_label(event.upstream)
-                self._retries.labels(upstream, _status_class(event.cause)).inc()
+                self._retries(upstream, _status_class(event.cause)).inc()
             case Noticed():
-                self._notices.labels(event.type).inc()
+                self._notices(event.type).inc()
             case StoreFailed():
                 self._store_errors.inc()
             case Faulted():
@@ -76,7 +82,7 @@ class Metrics:
             case Reloaded():
                 self._settings_refused.set(event.refused)
             case Undelivered():
-                self._notice_failures.labels(event.sink).inc()
+                self._notice_failures(event.sink).inc()
 
     def render(self, sessions: Mapping[State, int] | None) -> tuple[bytes, str]:
         """Return the page and its content type. With `sessions` None, that gauge is left out."""
@@ -88,38 +94,42 @@ class Metrics:
 
     def _count_call(self, call: CallEnded) -> None:
         upstream = self._upstream_label(call.upstream)
-        self._requests.labels(upstream, call.outcome).inc()
-        self._unread.inc(call.unread)
+        self._requests(upstream, call.outcome).inc()
         self._own_seconds.observe(call.own_seconds)
         if call.upstream_seconds is not None:
-            self._upstream_seconds.labels(upstream).observe(call.upstream_seconds)
+            self._upstream_seconds(upstream).observe(call.upstream_seconds)
         if call.first_byte_seconds is not None:
-            self._first_byte_seconds.labels(upstream).observe(call.first_byte_seconds)
+            self._first_byte_seconds(upstream).observe(call.first_byte_seconds)
         if call.outcome == "provider_error":
-            self._provider_errors.labels(upstream, _status_class(str(call.status))).inc()
+            self._provider_errors(upstream, _status_class(str(call.status))).inc()
         if call.usage:
             self._count_spend(call, call.usage)
+        if call.unread:
+            self._unread.inc()
         if call.unmetered:
-            self._unmetered.labels(self._path_label(call)).inc()
+            self._unmetered(self._path_label(call)).inc()
         if call.verdict:
             self._count_verdict(call, call.verdict)
 
     def _count_spend(self, call: CallEnded, usage: Usage) -> None:
         model = self._models.get(call.model) or self._admit_model(call)
         for kind in KINDS:
-            self._tokens.labels(kind).inc(getattr(usage, kind))
-        self._model_tokens.labels(model).inc(usage.total)
-        self._estimated.inc(call.estimated)
-        self._unpriced.inc(call.cost is None)
-        if call.cost:
+            if tokens := getattr(usage, kind):
+                self._tokens(kind).inc(tokens)
+        self._model_tokens(model).inc(usage.total)
+        if call.estimated:
+            self._estimated.inc()
+        if call.cost is None:
+            self._unpriced.inc()
+        elif call.cost:
             self._cost.inc(call.cost / PICO)
-            self._model_cost.labels(model).inc(call.cost / PICO)
+            self._model_cost(model).inc(call.cost / PICO)
 
     def _count_verdict(self, call: CallEnded, verdict: Verdict) -> None:
         if call.guard in self._by_guard:
-            self._by_guard[call.guard].labels(verdict.reason).inc()
+            self._by_guard[call.guard](verdict.reason).inc()
         if verdict.detector:
-            self._loops.labels(verdict.detector).inc()
+            self._loops(verdict.detector).inc()
 
     def _upstream_label(self, upstream: str) -> str:
         if upstream in self._upstreams:
@@ -144,19 +154,21 @@ class Metrics:
 
     def _declare_spend(self) -> None:
         # `increase` misses the first call of each model, so the totals have counters of their own.
-        add = self._counter
+        add = self._counters
         self._tokens = add("tokens", "Tokens used. Input includes both cache kinds.", kind=KINDS)
-        self._cost = add("cost_usd", "Dollars spent, on the calls that have a price.")
+        self._cost = self._counter("cost_usd", "Dollars spent, on the calls that have a price.")
         self._model_tokens = add("model_tokens", "Input plus output tokens.", model=[OTHER])
         self._model_cost = add("model_cost_usd", "Dollars spent on each model.", model=[OTHER])
-        self._estimated = add("estimated_calls", "Calls charged an estimate, for want of usage.")
-        self._unpriced = add("unpriced_calls", "Calls to a model with no known price.")
+        self._estimated = self._counter(
+            "estimated_calls", "Calls charged an estimate, for want of usage."
+        )
+        self._unpriced = self._counter("unpriced_calls", "Calls to a model with no known price.")
         self._unmetered = add(
             "unmetered_calls", "Calls that may be billed, but were not charged.", path=[OTHER]
         )
 
     def _declare_guards(self) -> None:
-        add = self._counter
+        add = self._counters
         self._by_guard = {
             "warned": add("warnings", "Calls that got a new note.", reason=REASONS),
             "stopped": add("stops", "Calls that a guard kept from the provider.", reason=REASONS),
@@ -165,28 +177,27 @@ class Metrics:
             ),
         }
         self._loops = add("loops", "Calls on which a loop was seen.", detector=DETECTOR_NAMES)
-        self._unread = add("unread_bodies", "Requests not understood, and so not guarded.")
-        self._faults = add("guard_faults", "Bugs in the proxy that a call outlived.")
+        self._unread = self._counter(
+            "unread_bodies", "Requests not understood, and so not guarded."
+        )
+        self._faults = self._counter("guard_faults", "Bugs in the proxy that a call outlived.")
 
     def _declare_providers(self) -> None:
-        add = self._counter
+        add = self._counters
         self._requests = add("requests", "Calls ended.", upstream=(), outcome=OUTCOMES)
         self._retries = add("retries", "Attempts made again.", upstream=(), cause=CAUSES)
         self._provider_errors = add(
             "provider_errors", "Errors passed to the client.", upstream=(), status=STATUSES
         )
-        self._upstream_seconds = self._timer(
-            "upstream", "Time at the provider, retries included.", PROVIDER_BUCKETS, "upstream"
-        )
-        self._first_byte_seconds = self._timer(
-            "first_byte", "Time until the provider's first byte.", PROVIDER_BUCKETS, "upstream"
-        )
+        timers = self._provider_timers
+        self._upstream_seconds = timers("upstream", "Time at the provider, retries included.")
+        self._first_byte_seconds = timers("first_byte", "Time until the provider's first byte.")
         for upstream in UPSTREAMS:
             self._add_upstream(upstream)
 
     def _declare_proxy(self, in_flight: Callable[[], int]) -> None:
-        add, registry = self._counter, self._registry
-        self._store_errors = add("store_errors", "Failures of the store.")
+        add, registry = self._counters, self._registry
+        self._store_errors = self._counter("store_errors", "Failures of the store.")
         self._notices = add("notices", "Notices raised, muted ones included.", type=NOTICE_TYPES)
         self._notice_failures = add("notice_failures", "Notices given up.", sink=SINKS)
         self._own_seconds = self._timer("own", "Time in the proxy.", OWN_BUCKETS)
@@ -200,17 +211,22 @@ class Metrics:
         calls.set_function(in_flight)
         ProcessCollector(registry=registry)
 
-    def _counter(self, name: str, meaning: str, /, **known: Sequence[str]) -> Counter:
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"llmguard_{name}", meaning, labels, registry=self._registry)
+
+    def _counters(self, name: str, meaning: str, /, **known: Sequence[str]) -> Series[Counter]:
         """Declare a counter, with a series at 0 for each combination of the known label values."""
-        counter = Counter(f"llmguard_{name}", meaning, list(known), registry=self._registry)
-        if known:
-            for values in product(*known.values()):
-                counter.labels(*values)
-        return counter
+        series = cache(self._counter(name, meaning, *known).labels)
+        for values in product(*known.values()):
+            series(*values)
+        return series
 
     def _timer(self, name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
         name = f"llmguard_{name}_seconds"
         return Histogram(name, meaning, labels, buckets=buckets, registry=self._registry)
+
+    def _provider_timers(self, name: str, meaning: str) -> Series[Histogram]:
+        return cache(self._timer(name, meaning, PROVIDER_BUCKETS, "upstream").labels)
 
     def _add_upstream(self, upstream: str) -> None:
         for series, values in (
@@ -219,9 +235,9 @@ class Metrics:
             (self._provider_errors, STATUSES),
         ):
             for value in values:
-                series.labels(upstream, value)
-        self._upstream_seconds.labels(upstream)
-        self._first_byte_seconds.labels(upstream)
+                series(upstream, value)
+        self._upstream_seconds(upstream)
+        self._first_byte_seconds(upstream)
 
 
 def _status_class(cause: str) -> str:
