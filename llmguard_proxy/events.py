@@ -103,10 +103,12 @@ class Noticed(Struct, frozen=True, kw_only=True):
     mode: str = "auto"
     thread: str = ""
     client: str = ""
+    user: str = ""  # whose `each_user` cap it is about
     share: float | None = None
     tokens: int = 0  # as the budget counts them
     token_limit: int | None = None
-    cost: int | None = None  # picodollars
+    cost: int | None = None  # picodollars; None if any call had no price
+    priced_cost: int = 0  # of the calls that had one
     cost_limit: int | None = None
     unpriced: bool = False  # the limit was met by a model with no price, not by spending
     calls: int = 0

@@ -147,6 +147,7 @@ def ended_notice(result: Result) -> Noticed:
         notice,
         tokens=sum(session.tokens for session in sessions),
         cost=None if any(s.unpriced_calls for s in sessions) else sum(s.cost for s in sessions),
+        priced_cost=sum(session.cost for session in sessions),
         calls=sum(session.calls for session in sessions),
     )
 

@@ -119,6 +119,7 @@ def _notice(notice: Noticed) -> Json:
         "message": f"{notice.finding} {notice.way_on}".strip(),
         "kind": notice.kind,
         "reason": notice.reason,
+        **({"user": notice.user[:NAME_CHARS]} if notice.user else {}),
     }
 
 

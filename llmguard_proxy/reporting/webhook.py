@@ -55,6 +55,7 @@ def payload(notice: Noticed) -> Json:
             "url": notice.url or None,
             "text": " ".join(sentences(notice)),
             **({"upstream": notice.upstream} if notice.upstream else {}),
+            **({"user": notice.user} if notice.user else {}),
         },
     }
 

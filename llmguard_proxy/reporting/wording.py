@@ -2,7 +2,7 @@
 
 from llmguard_proxy.domain import Reason, unpriced_model
 from llmguard_proxy.events import Noticed
-from llmguard_proxy.reporting.text import dollars, plain
+from llmguard_proxy.reporting.text import dollars, plain, spent
 
 LIMITS: dict[Reason | None, str] = {
     "loop": "the loop guard",
@@ -50,7 +50,8 @@ def _headline(notice: Noticed) -> str:
     session, limit = f"Session {plain(notice.session)}", LIMITS.get(notice.reason)
     limit = UNKNOWN_PRICE if notice.unpriced else limit
     if notice.client:
-        session += f" (client {plain(notice.client)})"
+        user = f", user {plain(notice.user)}" if notice.user else ""
+        session += f" (client {plain(notice.client)}{user})"
     match notice.kind:
         case "stopped" if notice.reason == "subagent_limit":
             return f"{session} had a subagent stopped by {limit}."
@@ -74,11 +75,15 @@ def _spend(notice: Noticed) -> str:
     tokens = f"{notice.tokens:,}"
     if notice.token_limit is not None:
         tokens += f" of {notice.token_limit:,}"
-    cost = "cost unknown" if notice.cost is None else dollars(notice.cost)
-    if notice.cost is not None and notice.cost_limit is not None:
-        cost += f" of {dollars(notice.cost_limit)}"
     calls = "1 call" if notice.calls == 1 else f"{notice.calls:,} calls"
-    return f"Spent: {tokens} tokens, {cost}, {calls}."
+    return f"Spent: {tokens} tokens, {_cost(notice)}, {calls}."
+
+
+def _cost(notice: Noticed) -> str:
+    if notice.cost is None and not notice.priced_cost:
+        return "cost unknown"
+    cost = spent(notice.cost or notice.priced_cost, partial=notice.cost is None, estimated=False)
+    return cost if notice.cost_limit is None else f"{cost} of {dollars(notice.cost_limit)}"
 
 
 def _meaning(notice: Noticed) -> str:

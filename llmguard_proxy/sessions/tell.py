@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from llmguard_proxy.domain import Verdict
 from llmguard_proxy.events import Noticed
 from llmguard_proxy.guards import budget
@@ -73,7 +75,8 @@ async def tell_once_a_day(
         given = await tx.read(key, list[str]) or []
         if (new := f"{notice.kind}:{name or notice.way_on}") not in given:
             tx.swap(key, [*given, new][-MAX_DAILY_MARKS:])
-            tx.events.append(notice)
+            is_users = verdict.setting.startswith(f"clients.{caller.client}.each_user.")
+            tx.events.append(replace(notice, user=caller.user) if is_users else notice)
 
 
 def _concerns_others(verdict: Verdict, facts: Facts, caller: Caller) -> bool:
@@ -91,4 +94,5 @@ async def _tell_of_shared_accounts(tx: Transaction, facts: Facts) -> None:
             new, marks = budget.first_time(passed, given)
             if new:
                 tx.swap(key, given + marks)
-                tx.events += [telling.of_share(facts, share, tx.now) for share in new]
+                notices = (telling.of_share(facts, share, tx.now) for share in new)
+                tx.events += [replace(notice, user=account.user or "") for notice in notices]

@@ -6,6 +6,7 @@ from standardwebhooks import Webhook
 
 from tests.support.chats import assistant, chat, repeats, user
 from tests.support.metrics import total
+from tests.support.provider import completion
 from tests.support.proxies import eventually
 from tests.support.receivers import SECRET
 
@@ -23,6 +24,20 @@ async def test_two_replicas_tell_of_one_stop_once(start, receivers):
     assert "Session job was stopped by the loop guard." in message.json["text"]
     assert Webhook(SECRET).verify(hook.raw, hook.headers)["data"]["reason"] == "loop"
     assert total(await replicas[0].metrics(), "stops_total", reason="loop") == 2
+
+
+async def test_a_notice_gives_the_part_of_the_cost_that_is_known(start, receivers, provider):
+    prices = {"gpt-4o": {"input": 100_000, "output": 0}}
+    proxy = await start(notify=receivers.by_webhook, prices=prices, limits={"session_calls": 2})
+    provider.script = [completion(), completion(model="unlisted")]
+    for model in "gpt-4o", "unlisted", "gpt-4o":
+        await proxy.post(chat(model=model), session="job")
+    await eventually(
+        lambda: any(got.json["type"] == "session.stopped" for got in receivers.webhook)
+    )
+    data = receivers.webhook[-1].json["data"]
+    assert "tokens, $1.00 (partial), 2 calls." in data["text"]
+    assert data["cost_usd"] is None
 
 
 async def test_observe_shows_what_would_have_happened(start, receivers):

@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 from llmguard_proxy.events import Noticed
+from llmguard_proxy.reporting.webhook import payload
 from tests.support import outages
 from tests.support.calls import THOUSAND, Gate, in_flight, shows
 from tests.support.chats import chat
@@ -113,6 +114,20 @@ async def test_each_user_has_an_account_and_calls_with_none_share_one(start):
     assert [reply.status for reply in replies] == [200] * 3 + [402] * 3
     assert "clients.bot.each_user.monthly.tokens" in replies[-1].json["error"]["message"]
     assert (await call(proxy, user="cy", session="one")).status == 200
+
+
+@pytest.mark.parametrize("is_users", [True, False])
+async def test_a_notice_names_the_user_only_for_that_users_cap(start, is_users):
+    cap = {"monthly": {"tokens": 2100}}
+    proxy = await start(clients=clients(**{"each_user": cap} if is_users else cap))
+
+    for _ in range(4):
+        refused = await call(proxy, user="ann", session="one")
+
+    told = [payload(e)["data"] for e in proxy.events if isinstance(e, Noticed)]
+    assert [each.get("user") for each in told] == ["ann" if is_users else None] * 2
+    assert ["(client bot, user ann)" in each["text"] for each in told] == [is_users] * 2
+    assert (refused.status, b"ann" in refused.body) == (402, False)
 
 
 async def test_a_months_total_outlives_a_quiet_week(start, tmp_path, monkeypatch):

@@ -110,6 +110,7 @@ def notice(
         tokens=session.tokens,
         token_limit=caps.tokens,
         cost=None if session.unpriced_calls else session.cost,
+        priced_cost=session.cost,
         cost_limit=caps.cost,
         unpriced=bool(unpriced_model(setting)),
         calls=session.calls,
