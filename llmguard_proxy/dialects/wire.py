@@ -17,6 +17,9 @@ from llmguard_proxy.domain import Json
 
 _decode = msgspec.json.Decoder().decode
 
+# orjson reserves about eight times a text's size to write it, and crashes if it cannot.
+LONG_TEXT_CHARS = 2**20
+
 
 class _NotFinite(float):
     """NaN or infinity. orjson would write the plain float as null; it refuses a subclass."""
@@ -45,11 +48,11 @@ def _read_float(text: str) -> float:
     return number if math.isfinite(number) else _NotFinite(number)
 
 
-def dumps(value: object, *, sort_keys: bool = False) -> bytes:
+def dumps(value: object) -> bytes:
     try:
-        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else None)
+        return orjson.dumps(value)
     except orjson.JSONEncodeError:
-        return dumps_leniently(value, sort_keys=sort_keys)
+        return dumps_leniently(value)
 
 
 def dumps_leniently(value: object, **options: Any) -> bytes:
@@ -62,9 +65,25 @@ def dumps_leniently(value: object, **options: Any) -> bytes:
 def canonical(value: object) -> str:
     """Write a value in one spelling, however a client spaced and ordered it."""
     try:
-        return dumps(value, sort_keys=True).decode()
+        return _dumps_sorted(value).decode()
     except RecursionError:  # a value that only just parsed may be too deep to write
         return ""
+
+
+def _dumps_sorted(value: object) -> bytes:
+    try:
+        return orjson.dumps(_with_long_texts_written(value), option=orjson.OPT_SORT_KEYS)
+    except (orjson.JSONEncodeError, UnicodeEncodeError, RecursionError):
+        return dumps_leniently(value, sort_keys=True)
+
+
+def _with_long_texts_written(value: object) -> object:
+    """Have msgspec write each long text. It spells texts as orjson does, but not numbers."""
+    if isinstance(value, str) and len(value) > LONG_TEXT_CHARS:
+        return orjson.Fragment(msgspec.json.encode(value))
+    if isinstance(value, dict):
+        return {name: _with_long_texts_written(each) for name, each in value.items()}
+    return list(map(_with_long_texts_written, value)) if isinstance(value, list) else value
 
 
 # Any field may hold any value. These make a value of the wrong type read as an absent one.

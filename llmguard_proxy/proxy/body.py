@@ -58,11 +58,11 @@ async def read(body: Body, route: Route, headers: Mapping[str, str], allowance: 
     if body.json is not None and body.outline is None:
         with suppress(UnknownShape):
             body.conversation = route.dialect.read(body.json, route.path, headers)
+        await _give_way(body)
 
 
 async def _parse(body: Body, allowance: Allowance) -> None:
-    large = len(body.plain) > LARGE_BYTES
-    if large and await _count_values(body.plain) > MAX_VALUES:
+    if len(body.plain) > LARGE_BYTES and await _count_values(body.plain) > MAX_VALUES:
         return
     if len(body.plain) > WEIGHED_BYTES:
         body.parsed_bytes = _weigh(body.plain)
@@ -72,7 +72,11 @@ async def _parse(body: Body, allowance: Allowance) -> None:
     except UnknownShape:
         allowance.give_back(body.parsed_bytes)
         body.parsed_bytes = 0
-    if large:
+    await _give_way(body)
+
+
+async def _give_way(body: Body) -> None:
+    if len(body.plain) > LARGE_BYTES:
         await asyncio.sleep(0.001)
 
 
@@ -93,7 +97,10 @@ def rewrite(
 
 
 def _weigh(plain: bytes) -> int:
-    """Estimate the memory that parsing will take, from a sample of the bytes."""
+    """Estimate the memory that parsing will take, from a sample of the bytes.
+
+    The text of a history counts although it stays closed, since one turn may be all of it.
+    """
     values = sum(map(plain[::SAMPLE_EVERY].count, VALUE_MARKS)) * SAMPLE_EVERY
     return len(plain) + min(values, MAX_VALUES) * VALUE_BYTES
 

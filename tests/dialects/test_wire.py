@@ -41,3 +41,12 @@ def test_a_byte_order_mark_is_read_past():
 def test_what_is_no_json_object_is_an_unknown_shape(raw):
     with pytest.raises(UnknownShape):
         wire.loads(raw)
+
+
+@pytest.mark.parametrize("odd", [1e16, 2**70, "\ud83d"], ids=ascii)
+def test_a_long_text_has_the_same_canonical_spelling_as_a_short_one(odd):
+    text = "".join(map(chr, range(300))) + "\u2028🙂"
+    times = wire.LONG_TEXT_CHARS // len(text) + 1
+    short, long = (wire.canonical({"z": [text * n], "a": odd}) for n in (1, times))
+    spelled = wire.canonical(text)[1:-1]
+    assert long.split(spelled * times) == short.split(spelled)

@@ -73,10 +73,13 @@ async def test_a_heavy_body_is_refused_or_relayed_while_other_calls_go_on(
     assert "MemoryError" not in proxy.log.read_text()
 
 
-def history_with(result, steps, **options):
+def history_with(steps, result="done", arguments="", **options):
     script = [("user", "go")]
     for n in range(steps):
-        script += [("model", "", (f"c{n}", "read", {"n": n})), ("results", (f"c{n}", result))]
+        script += [
+            ("model", "", (f"c{n}", "read", {"n": n, "text": arguments})),
+            ("results", (f"c{n}", result)),
+        ]
     return msgspec.json.encode(request("chat", *script, model="gpt-4o", **options))
 
 
@@ -91,10 +94,10 @@ def peak_megabytes(proxy):
     return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
 
 
-@pytest.mark.parametrize("steps", [1, 600])
-async def test_a_60_mb_request_is_changed_within_900_mb_of_address_space(serve, provider, steps):
+@pytest.mark.parametrize("place", ["result", "arguments"])
+async def test_a_60_mb_request_is_changed_within_900_mb_of_address_space(serve, provider, place):
     proxy = await serve(popen={"preexec_fn": cap_address_space})
-    body = history_with("x" * (60 * MB // steps), steps, stream=True)
+    body = history_with(1, **{place: "x" * 60 * MB}, stream=True)
 
     assert (await proxy.post(body, session="job")).status == 200
 
@@ -105,7 +108,7 @@ async def test_a_60_mb_request_is_changed_within_900_mb_of_address_space(serve, 
 
 async def test_two_55_mb_histories_with_an_emoji_in_each_result_fit_in_512_mb(serve):
     proxy = await serve()
-    body = history_with("🙂" + "x" * (55 * MB // 1000), 1000)
+    body = history_with(1000, "🙂" + "x" * (55 * MB // 1000))
 
     replies = await asyncio.gather(*(proxy.post(body, session=name) for name in "ab"))
 
