@@ -9,11 +9,19 @@ services:
     build: .
     restart: unless-stopped
     ports: ["127.0.0.1:8787:8787"]
-    environment:  # each is passed on only if it is set
+    # Any other setting, and any variable that config.yaml reads, such as a provider's key.
+    env_file: [{path: .env, required: false}]
+    # From your shell, each only if it is set. Sections go whole, since their keys need each other.
+    environment:
       - LLMGUARD_STORE__URL
+      - LLMGUARD_STORE__ON_FAILURE
       - LLMGUARD_ADMIN__TOKEN
+      - LLMGUARD_ADMIN__TOKENS
+      - LLMGUARD_ADMIN__PUBLIC_URL
       - LLMGUARD_NOTIFY__SLACK__WEBHOOK_URL
       - LLMGUARD_NOTIFY__SLACK__BOT_TOKEN
+      - LLMGUARD_NOTIFY__SLACK__CHANNEL
+      - LLMGUARD_NOTIFY__SLACK__API_URL
       - LLMGUARD_NOTIFY__WEBHOOK__URL
       - LLMGUARD_NOTIFY__WEBHOOK__SECRET
     volumes:

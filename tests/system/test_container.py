@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from llmguard_proxy.config import keys
 from tests.support import ROOT, program
 from tests.support.proxies import Proxy, eventually
 
@@ -44,6 +45,29 @@ def test_compose_has_redis_as_an_option_and_listens_only_on_loopback(monkeypatch
     assert services["proxy"]["environment"]["LLMGUARD_STORE__URL"] == "redis://redis:6379"
     ports = [port for service in services.values() for port in service.get("ports", [])]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
+
+def test_compose_passes_on_whole_sections_of_settings():
+    names = compose()["proxy"]["environment"]
+    passed = {tuple(name.removeprefix("LLMGUARD_").lower().split("__")) for name in names}
+
+    assert passed >= {(*key[:-1], name) for key in passed for name in keys.children(key[:-1])}
+    assert ("notify", "slack", "bot_token") in passed
+
+
+def test_the_proxy_accepts_what_compose_gives_it_from_the_shell_and_a_file(monkeypatch, tmp_path):
+    monkeypatch.setenv("LLMGUARD_NOTIFY__SLACK__BOT_TOKEN", "xoxb-for-tests")
+    monkeypatch.setenv("LLMGUARD_NOTIFY__SLACK__CHANNEL", "#agents")
+    (tmp_path / ".env").write_text("CI_KEY=the-pipelines-key\r\nLLMGUARD_STORE__URL=own.db\r\n")
+    (tmp_path / "config.yaml").write_text("clients: {ci: {key: '${CI_KEY}'}}")
+
+    given = compose("--file=compose.yaml", f"--project-directory={tmp_path}")["proxy"]
+    env = {name: value for name, value in given["environment"].items() if value is not None}
+    shown = run(sys.executable, "-m", "llmguard_proxy", "config", "show", env=env)
+
+    settings = yaml.safe_load(shown)
+    assert settings["notify"]["slack"]["channel"] == "#agents"
+    assert (list(settings["clients"]), settings["store"]["url"]) == (["ci"], "own.db")
 
 
 def test_the_files_that_compose_mounts_name_each_other():
