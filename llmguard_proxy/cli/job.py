@@ -7,11 +7,13 @@ from pathlib import Path
 
 from llmguard_proxy.cli.flags import read_as
 from llmguard_proxy.config import values
-from llmguard_proxy.config.models import Settings
+from llmguard_proxy.config.models import Policy, Settings
 from llmguard_proxy.config.places import admin_tokens
 from llmguard_proxy.domain import Job, storable
 
 RUN_VARIABLE = "LLMGUARD_RUN"
+# Without this, Claude Code leaves a waiting call every ten minutes, in spite of the keep-alives.
+PATIENT_CLAUDE = {"CLAUDE_ENABLE_STREAM_WATCHDOG": "0"}
 
 
 def add_job_flags(parser: argparse.ArgumentParser) -> None:
@@ -63,8 +65,15 @@ def next_time(wanted: time, now: float) -> float:
 def environment(variables: Mapping[str, str], session: str, settings: Settings) -> dict[str, str]:
     """Mark the command's environment as a job's, and take the admin tokens out of it."""
     tokens = admin_tokens(settings).values()
-    return {
+    kept = {
         name: value
         for name, value in variables.items()
         if name.upper().partition("__")[0] != "LLMGUARD_ADMIN" and value.strip() not in tokens
-    } | {RUN_VARIABLE: session}
+    }
+    # Any command gets it, since a script passes it on. The user's own value wins.
+    defaults = PATIENT_CLAUDE if _calls_may_wait(settings.policies[settings.profile]) else {}
+    return defaults | kept | {RUN_VARIABLE: session}
+
+
+def _calls_may_wait(policy: Policy) -> bool:
+    return policy.retry.patience > 0 or "ask" in (policy.on_limit, policy.loops.on_limit)

@@ -1,5 +1,7 @@
 import sys
 
+import pytest
+
 PROBE = """
 import os, sys, urllib.request as web
 for name in sys.argv[1:]:
@@ -25,3 +27,25 @@ async def test_a_base_url_with_no_path_is_called_as_it_is_behind_wrappers(run, p
     await run("--", *wrappers, sys.executable, "-c", PROBE, "OPENAI_BASE_URL")
 
     assert {sent.path for sent in provider.received} == {"/probe"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "own", "seen"),
+    [
+        ([], None, ""),
+        (["--profile=overnight"], None, "0"),
+        (["--set=on_limit=ask"], None, "0"),
+        (["--set=loops.on_limit=ask"], None, "0"),
+        (["--profile=overnight"], "1", "1"),
+    ],
+)
+async def test_claude_codes_watchdog_is_off_only_where_calls_may_wait(
+    run, monkeypatch, flags, own, seen
+):
+    monkeypatch.delenv("CLAUDE_ENABLE_STREAM_WATCHDOG", raising=False)
+    if own:
+        monkeypatch.setenv("CLAUDE_ENABLE_STREAM_WATCHDOG", own)
+
+    ended = await run(*flags, "--", "sh", "-c", "echo $CLAUDE_ENABLE_STREAM_WATCHDOG")
+
+    assert ended.out == f"{seen}\n"
