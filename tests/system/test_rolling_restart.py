@@ -1,53 +1,25 @@
-"""Two replicas are restarted in turn behind a real nginx, set up as docs/operations.md says."""
+"""Two replicas are restarted in turn behind a real nginx, which runs deploy/nginx.conf."""
 
 import asyncio
-import re
-import subprocess
 from collections import Counter
-from contextlib import suppress
+from contextlib import AsyncExitStack
 
-import aiohttp
 import pytest
 from yarl import URL
 
-from tests.support import ROOT, program
 from tests.support.calls import THOUSAND, begin, shows
-from tests.support.proxies import Proxy, eventually
+from tests.support.nginx import nginx_before
+from tests.support.proxies import eventually
 
 AGENTS = 8
 
 
 @pytest.fixture
-async def nginx(tmp_path, http, unused_tcp_port):
-    front, started = Proxy(f"http://127.0.0.1:{unused_tcp_port}", http), []
-
-    async def answers():
-        with suppress(aiohttp.ClientError):
-            return await front.send("GET", "/healthz")
-
-    async def start_before(replicas):
-        [recipe] = re.findall(
-            r"```nginx\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.S
+async def nginx(tmp_path, unused_tcp_port):
+    async with AsyncExitStack() as stack:
+        yield lambda replicas: stack.enter_async_context(
+            nginx_before(replicas, tmp_path, unused_tcp_port)
         )
-        recipe = recipe.replace("listen 8080", f"listen 127.0.0.1:{unused_tcp_port}")
-        for number, replica in enumerate(replicas, 1):
-            recipe = recipe.replace(f"10.0.0.{number}:8787", URL(replica.url).authority)
-        assert "10.0.0." not in recipe
-        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
-        (config := tmp_path / "nginx.conf").write_text(
-            "daemon off; master_process off; pid nginx.pid; events {}"
-            f"http {{ access_log off; {folders}\n{recipe} }}"
-        )
-        command = [program("nginx"), "-p", tmp_path, "-c", config, "-e", "nginx.log"]
-        started.append(subprocess.Popen(command))  # noqa: ASYNC220
-        await eventually(answers)
-        return front
-
-    yield start_before
-    for process in started:
-        process.kill()
-        process.wait()
 
 
 async def statuses_of_a_rolling_restart(serve, nginx, provider, listen):
