@@ -1,5 +1,6 @@
 """Prometheus metrics. Labels are bounded. Counters start at 0, so `increase` misses nothing."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import product
@@ -33,6 +34,10 @@ from llmguard_proxy.reporting.text import plain
 # The text format that every Prometheus reads; the library has a name for it only in new versions.
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+# Calls are counted this many at a time, and before each scrape. One at a time costs five times as
+# much, since the rest of a call has pushed the counters out of the processor's cache.
+CALLS_AT_ONCE = 64
+
 MAX_MODELS = 50
 MAX_UPSTREAMS = 20
 MAX_PATHS = 30
@@ -58,6 +63,7 @@ class Metrics:
     def __init__(self, in_flight: Callable[[], int]) -> None:
         self._registry = CollectorRegistry()
         disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._uncounted: deque[CallEnded] = deque()
         self._models: dict[str, str] = {}
         self._paths: set[str] = set()
         self._upstreams = {name: name for name in UPSTREAMS}
@@ -69,7 +75,9 @@ class Metrics:
     def __call__(self, event: Event) -> None:
         match event:
             case CallEnded():
-                self._count_call(event)
+                self._uncounted.append(event)
+                if len(self._uncounted) >= CALLS_AT_ONCE:
+                    self._count_calls()
             case Retried():
                 upstream = self._upstream_label(event.upstream)
                 self._retries(upstream, _status_class(event.cause)).inc()
@@ -86,11 +94,16 @@ class Metrics:
 
     def render(self, sessions: Mapping[State, int] | None) -> tuple[bytes, str]:
         """Return the page and its content type. With `sessions` None, that gauge is left out."""
+        self._count_calls()
         self._sessions.clear()
         if sessions is not None:
             for state in get_args(State):
                 self._sessions.labels(state).set(sessions.get(state, 0))
         return generate_latest(self._registry), CONTENT_TYPE
+
+    def _count_calls(self) -> None:
+        while self._uncounted:
+            self._count_call(self._uncounted.popleft())
 
     def _count_call(self, call: CallEnded) -> None:
         upstream = self._upstream_label(call.upstream)

@@ -5,7 +5,7 @@ from llmguard_proxy.domain import Reason, Usage, Verdict, picodollars
 from llmguard_proxy.events import CallEnded, Faulted, Retried, StoreFailed
 from llmguard_proxy.guards.loops import DETECTORS
 from llmguard_proxy.reporting.delivery import Undelivered
-from llmguard_proxy.reporting.metrics import MAX_MODELS, MAX_UPSTREAMS, Metrics
+from llmguard_proxy.reporting.metrics import CALLS_AT_ONCE, MAX_MODELS, MAX_UPSTREAMS, Metrics
 from tests.support import ROOT
 from tests.support.metrics import samples, total
 
@@ -111,3 +111,12 @@ def test_the_manual_lists_every_metric_and_the_dashboard_and_alerts_use_no_other
     assert named((ROOT / "docs/operations.md").read_text(encoding="utf-8")) == real
     for path in ("dashboards/llmguard.json", "prometheus/alerts.yaml"):
         assert named((ROOT / "grafana" / path).read_text()) <= real
+
+
+def test_each_scrape_has_every_call_so_far_once():
+    metrics, seen = Metrics(int), []
+    for count in 1, 0, 2 * CALLS_AT_ONCE + 1:
+        for _ in range(count):
+            metrics(call())
+        seen.append(total(metrics.render(None)[0].decode(), "requests_total"))
+    assert seen == [1, 1, 2 * CALLS_AT_ONCE + 2]
