@@ -184,7 +184,11 @@ def _start_traces(settings: Tracing, report: Report) -> "Traces | None":
         raise UserError(
             "traces.endpoint needs OpenTelemetry; install llmguard-proxy[traces] to get it."
         ) from None
-    return Traces(settings, report)
+    try:
+        return Traces(settings, report)
+    except ValueError as error:
+        why = str(error).rstrip(".")
+        raise UserError(f"traces.endpoint or an OTEL_ variable is not valid: {why}.") from None
 
 
 def runner_for(routes: web.Application) -> web.AppRunner:

@@ -69,8 +69,11 @@ class _Session(requests.Session):
         except requests.Timeout:
             self.trouble = "it did not answer in time"
             raise
-        except OSError:
+        except requests.RequestException:
             self.trouble = "it could not be reached"
+            raise
+        except OSError:
+            self.trouble = "a certificate file that an OTEL_ variable names is missing"
             raise
         self.trouble = "" if response.status_code < 300 else f"it answered {response.status_code}"
         return response

@@ -108,8 +108,13 @@ async def test_a_private_certificate_needs_its_variable(
     async with traced(f"https://127.0.0.1:{server.port}") as proxy:
         await proxy.post(chat())
     assert warnings(proxy) == [lost("its TLS certificate or handshake was refused", 1)]
-    authority.cert_pem.write_to_path("ca.pem")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", "ca.pem")
+    async with traced(f"https://127.0.0.1:{server.port}") as proxy:
+        await proxy.post(chat())
+    assert warnings(proxy) == [
+        lost("a certificate file that an OTEL_ variable names is missing", 1)
+    ]
+    authority.cert_pem.write_to_path("ca.pem")
     async with traced(f"https://127.0.0.1:{server.port}") as proxy:
         await proxy.post(chat())
     assert (warnings(proxy), collector.spans != []) == ([], True)
@@ -129,6 +134,13 @@ async def test_without_the_extra_one_sentence_says_what_to_install(traced, colle
     monkeypatch.delitem(sys.modules, traces.__name__)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
     with pytest.raises(UserError, match=r"^traces.endpoint needs .* llmguard-proxy\[traces\]"):
+        async with traced(collector.url):
+            pass
+
+
+async def test_a_variable_that_the_sdk_refuses_is_named(traced, collector, monkeypatch):
+    monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "many")
+    with pytest.raises(UserError, match="not valid: OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT must be"):
         async with traced(collector.url):
             pass
 
