@@ -16,8 +16,10 @@ from llmguard_proxy.domain import Answer, Json
 
 # Room for an event that carries several images.
 MAX_EVENT_BYTES = 32 * 2**20
-# About a hundred events: enough to tell how much of a stream is output.
+# The newest bytes tell how much of a stream is output. Thousands of streams may be open, so
+# fewer are kept where they surely hold enough events.
 _RECENT_BYTES = 32 * 2**10
+_FEWER_BYTES, _ENOUGH_EVENTS = 8 * 2**10, 40
 
 
 class Reader(Protocol):
@@ -153,8 +155,12 @@ class EventMeter:
         self._recent.append(events)
         self._all_bytes += len(events)
         self._recent_bytes += len(events)
-        while self._recent_bytes - len(self._recent[0]) >= _RECENT_BYTES:
+        while self._can_forget_oldest():
             self._recent_bytes -= len(self._recent.popleft())
+
+    def _can_forget_oldest(self) -> bool:
+        wanted = _FEWER_BYTES if len(self._recent) > _ENOUGH_EVENTS else _RECENT_BYTES
+        return self._recent_bytes - len(self._recent[0]) >= wanted
 
     def _recent_events(self) -> Iterator[Json]:
         for events in reversed(self._recent):

@@ -73,6 +73,6 @@ def _judge_reply(reply: str, limit: int | None) -> Verdict | None:
     repetition = replies.Repetition()
     for start in range(0, len(reply), replies.BLOCK_CHARS):
         repetition.add(reply[start : start + replies.BLOCK_CHARS])
-        if repetition.stale_chars() >= limit:
+        if repetition.doubtful_chars >= limit and repetition.stale_chars() >= limit:
             return replies.runaway(limit)
     return None

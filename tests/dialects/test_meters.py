@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings, strategies
@@ -128,6 +129,21 @@ def test_a_broken_stream_is_not_whole_and_its_output_is_estimated(name):
     assert not answer.pending
     assert answer.usage is None or not answer.usage_is_final
     assert answer.output_chars == pytest.approx(10_000, rel=0.02)
+
+
+@each_dialect
+def test_a_slow_stream_is_estimated_from_little_memory(name):
+    events = _long_stream(name, 1000).split(b"\n\n")[:-1]
+    meter = DIALECTS[name].meter(text_chars=0, hide_usage=False)
+    tracemalloc.start()
+    try:
+        for event in events:
+            meter.feed(event + b"\n\n")
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 25_000
+    assert meter.answer().output_chars == pytest.approx(5000, rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["chat", "responses", "messages"])
