@@ -1,25 +1,36 @@
-"""The manual's links lead somewhere, and its first examples run."""
+"""The manual's links lead somewhere, its settings load and its command lines parse.
 
-import asyncio
+tests/system/test_manual.py runs the README and the first walk.
+"""
+
 import re
 import shlex
-import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
+from llmguard_proxy.cli.main import _parser
+from llmguard_proxy.config.load import load
 from tests.support import ROOT
-from tests.support.proxies import start_process
+from tests.support.manual import PAGES, blocks, prose, text
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def text(page):
-    return page.read_text(encoding="utf-8")
+# A command line ends at its comment, or where the shell takes over.
+COMMAND = re.compile(
+    r"(?:^|&& |^\$ |^docker exec \w+ )llmguard-proxy ([a-z-].*?)(?= +[#>|&]|$)", re.M
+)
 
 
 def headings(page):
-    titles = re.findall(r"^#+ (.*)$", text(page), re.MULTILINE)
+    titles = re.findall(r"^#+ (.*)$", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+def command_lines(page):
+    """Find the arguments of each `llmguard-proxy` command, in a code block or in a sentence."""
+    spans = [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose(page))]
+    code = blocks(text(page), "sh", "console")
+    return [line for source in code + spans for line in COMMAND.findall(source)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -41,26 +52,24 @@ def test_the_architecture_page_names_real_files():
         assert (ROOT / name).exists() or (ROOT / "llmguard_proxy" / name).exists(), name
 
 
-async def test_getting_started_runs_as_written(tmp_path):
-    blocks = re.findall(r"```(sh|python)\n(.*?)```", text(ROOT / "docs/getting-started.md"), re.S)
-    process, url = await start_process(["--mock"], tmp_path / "serve.log")
+@pytest.mark.parametrize("line", sorted({line for page in PAGES for line in command_lines(page)}))
+def test_a_command_line_parses(line):
+    words = ["1" if word == "N" else word for word in shlex.split(line)]  # N stands for a count.
+    assert _parser(chosen=words[0]).parse_args(words).subcommand == words[0]
 
-    async def run(*arguments):
-        child = await asyncio.create_subprocess_exec(sys.executable, *arguments, stdout=-1)
-        output, _ = await child.communicate()
-        assert child.returncode == 0, arguments
-        return output.decode()
 
-    try:
-        for language, code in blocks:
-            if language == "python":
-                assert (await run("-c", code.replace("http://127.0.0.1:8787", url))).startswith(
-                    "[llmguard] Stopped:"
-                )
-            else:
-                for line in code.splitlines():
-                    assert await run("-m", "llmguard_proxy", *shlex.split(line)[1:])
-    finally:
-        process.kill()
-        process.wait()
-    assert {language for language, _ in blocks} == {"sh", "python"}
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(example, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, example in enumerate(blocks(text(page), "yaml"), 1)
+    ],
+)
+def test_an_example_of_settings_loads(example, monkeypatch):
+    for name in re.findall(r"\$\{(\w+)", example):
+        monkeypatch.setenv(name, "c2VjcmV0" * 4)  # A webhook's secret must be base64.
+    if of_the_helm_chart := yaml.safe_load(example).get("settings"):
+        example = yaml.safe_dump(of_the_helm_chart)
+    Path("example.yaml").write_text(example, encoding="utf-8")
+    assert load(Path("example.yaml")) != load(None)
