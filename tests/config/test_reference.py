@@ -44,7 +44,12 @@ def test_every_setting_has_a_description():
 
 def test_the_reference_has_every_setting_with_its_default_and_no_other():
     rows = re.findall(r"^\| `([\w.]+)` \| (.*) \| (.*) \|$", PAGE, re.MULTILINE)
-    documented = {key: (default, meaning) for key, default, meaning in rows}
+    documented = {
+        key.replace("PERIOD", period): (default, meaning)
+        for key, default, meaning in rows
+        for period in ("hourly", "daily", "monthly")
+        if not (period == "hourly" and ".each_user." in key)
+    }
     del documented["profiles.NAME"]
     assert documented == {
         ".".join(key): (
