@@ -29,7 +29,7 @@ class Step(Struct, array_like=True):
     pairs: str
     answers: str
     unknown: bool = False  # none of its tools was on offer
-    negative: bool = False  # its error may be an answer: "not found", or one that quotes the call
+    negative: bool = False  # its error may be an answer: "not found", 403, or a quote of the call
 
 
 class Stall(Struct, omit_defaults=True):

@@ -77,8 +77,11 @@ POLLS = Phrases(
 # Each row of those two tables needs one of these, and most calls have none.
 _WAITING_CUES = ("sleep", "timeout", "wait", "watch", "follow", "poll", "block", "chars", '""')
 _AWAITING = re.compile(rb"wait|sleep|warte|esper|attend")
-# Matches an editor's command that is sent through a shell tool.
-_EDITING = re.compile(rb'"(?:command|cmd)":\[?"(?:edit \d|apply_patch|str_replace)')
+# Matches an editor's command, or lines appended to a file, sent through a shell tool.
+_EDITING = re.compile(
+    rb'"(?:command|cmd)":\[?"(?:edit \d|apply_patch|str_replace'
+    rb"|(?:cat|tee)(?=[^\\]{0,200}<<)[^\\]{0,200}(?:>>| -a ))"
+)
 # Matches a "think" action, in harnesses that have one tool for all actions.
 _THINKING = re.compile(rb':"think["\[:]')
 

@@ -19,7 +19,7 @@ from llmguard_proxy.guards.loops.fingerprints import (
     short_hash,
 )
 from llmguard_proxy.guards.loops.pairs import Pair, match_results, read_pair
-from llmguard_proxy.guards.loops.signs import is_negative_answer
+from llmguard_proxy.guards.loops.signs import is_forbidden, is_negative_answer
 from llmguard_proxy.guards.loops.stamps import learn_stamps
 
 # Steps kept from before a stall, so that counts can include a loop's first calls.
@@ -109,7 +109,15 @@ def _step(kind: Kind, pairs: list[Pair]) -> Step:
         _pack({pair.key for pair in pairs}),
         _pack({pair.answer for pair in pairs}),
         not any(pair.call.offered for pair in pairs),
-        kind is not Kind.NEW and (pairs[0].quotes or is_negative_answer(pairs[0].result.text)),
+        kind is not Kind.NEW and _may_be_an_answer(pairs[0]),
+    )
+
+
+def _may_be_an_answer(pair: Pair) -> bool:
+    """Tell whether an error may be just what the call set out to learn, as in an audit."""
+    text = pair.result.text
+    return (
+        pair.quotes or is_negative_answer(text) or (pair.kind is Kind.FAILED and is_forbidden(text))
     )
 
 

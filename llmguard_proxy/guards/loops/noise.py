@@ -227,4 +227,5 @@ def _counts_allowance(line: str, *, set_apart: bool) -> bool:
 
 
 def _has_countdown(text: str) -> bool:
-    return any(map(text.__contains__, _COUNTDOWN))
+    """Tell whether the text speaks of what is left or used, or of the size of the context."""
+    return any(map(text.__contains__, _COUNTDOWN)) or ("context" in text and "token" in text)

@@ -122,7 +122,9 @@ ACKNOWLEDGEMENT = Phrases(
         "erledigt",
     ),
 )
+# These cues are far quicker to look for than the rows of FAILURE.
 _TROUBLE = re.compile(r"err|fail|fatal|exception|invalid|not |n't|unable|denied|unknown")
+_FORBIDDEN = re.compile(r"\b403\b|forbidden")
 # Status 1 with nothing to say is how grep, diff and test answer "no".
 _BARE_NO = re.compile(r"\W*(?:error\W*)?(?:exit code\W*1\W*)?")
 
@@ -138,8 +140,13 @@ def says_failure(text: str, flagged: bool = False) -> bool:
     )
 
 
+def is_forbidden(text: str) -> bool:
+    """Tell whether an error bars one resource, as opposed to the caller: the next may be open."""
+    return _FORBIDDEN.search(ends(text)) is not None
+
+
 def names_trouble(opening: str) -> bool:
-    """Tell whether a result's first words say that it failed. Most pass for sound at a glance."""
+    """Tell whether the opening of a masked result says, in common words, that it failed."""
     return bool(not opening.isascii() or _TROUBLE.search(opening)) and says_failure(opening)
 
 

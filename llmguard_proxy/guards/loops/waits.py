@@ -106,6 +106,13 @@ GONE = Phrases(
 )
 # A state that is written like a name, such as "Wyoming", may be part of an address.
 _NAMED_STATE = re.compile(rf"[Ss]tate{_IS}(?!(?i:{_BUSY}))[A-Z][a-z]{{1,20}}ing\b")
+# A state in any case is part of an address if it comes right after a city.
+_ADDRESS = re.compile(rf"(?i)city{_IS}[^:]{{1,60}}state{_IS}(?!{_BUSY}|{_QUEUED})")
+# These match the headings of a table with a column for the status, and a status of work below.
+_HEADINGS = re.compile(r"(?m)^[A-Z][^a-z\n]{0,120}\s(?:STAT(?:US|E)|PHASE)\b[^a-z\n]{0,120}\n")
+_CELL_AT_WORK = re.compile(rf"[ \t](?!(?i:{_NO_WORK}))[A-Z][A-Za-z]{{1,30}}(?i:ing)(?!\S)")
+# A test runner calls the tests that it skipped "pending".
+_SKIPPED = re.compile(r"\d (?:example|spec|passing)(?s:.{0,60}?)\d pending(?! \w)")
 _HAS_STATUS = re.compile(rf"\b(?:{_JOB}|cluster|instance|vm|status|progress|{_BUSY})s?\b")
 _TIMEOUT = re.compile(r"timed? ?out|deadline")
 _NOT_UP = re.compile(r"connect|unavailable|unreachable|not (?:yet|ready|visible)")
@@ -124,7 +131,7 @@ def is_waiting(pair: Pair) -> bool:
 
 
 def says_pending(pair: Pair) -> bool:
-    ends = _NAMING_FIELD.sub("", signs.ends(pair.result.text))
+    ends = _SKIPPED.sub("", _NAMING_FIELD.sub("", signs.ends(pair.result.text)))
     return PENDING.found_in(ends) or _reports_status(pair)
 
 
@@ -134,8 +141,10 @@ def _reports_status(pair: Pair) -> bool:
     A state written like a name is one only if the tool or the record speaks of a job or the like.
     """
     record = pair.result.text[:RECORD_CHARS]
-    unnamed, names = _NAMED_STATE.subn("", record)
-    if names and not _HAS_STATUS.search(split_words(f"{pair.call.name} {record}")):
+    if (headings := _HEADINGS.search(record)) and _CELL_AT_WORK.search(record, headings.end()):
+        return True
+    unnamed = _NAMED_STATE.sub("", _ADDRESS.sub("", record))
+    if unnamed != record and not _HAS_STATUS.search(split_words(f"{pair.call.name} {record}")):
         record = unnamed
     return STATUS.found_in(record.lower())
 

@@ -1,0 +1,73 @@
+"""Healthy work and loops that differ only in a detail of the result."""
+
+import json
+
+import pytest
+
+from tests.support.loops import Call, guard, shell
+
+PAGES = [first + second for first in "abcde" for second in "vwxyz"]
+
+
+@pytest.mark.parametrize(
+    ("error", "stop"),
+    [
+        ("HTTP/1.1 403 Forbidden", 16),
+        ('{"error": "no access to this bucket", "code": 403}', 16),
+        ("HTTP/1.1 401 Unauthorized", 8),
+    ],
+)
+def test_a_barred_resource_may_be_an_answer_but_a_barred_caller_is_not(error, stop):
+    assert guard([Call("fetch", {"url": page}, error) for page in PAGES]).stop == stop
+
+
+def test_one_barred_resource_is_stopped_as_soon_as_any_repeat():
+    assert guard([Call("fetch", {"url": "a"}, "403 Forbidden")] * 9).stop == 8
+
+
+@pytest.mark.parametrize(
+    ("result", "stop"),
+    [
+        ("NAME STATUS AGE\nstaging Terminating 4m", 60),
+        ("ID STATE NODE\n7 DRAINING n4\n8 UP n5", 60),
+        ("NAME STATUS AGE\nbilling Active 4m", 8),
+        ("NAME STATUS AGE\nweb Failing 4m", 8),
+        ("NAME CITY\nLi Beijing", 8),
+        ("31 examples, 2 failures, 4 pending", 8),
+        ("  9 passing (2s)\n  1 pending\n  2 failing", 8),
+        ("1 failing, 4 successful, 2 pending", 60),
+        ("4 passing and 2 pending checks", 60),
+        (json.dumps({"city": "Dalian", "state": "LIAONING"}), 8),
+        ("city: casper\nstate: wyoming", 8),
+        (json.dumps({"city": "Dalian", "state": "PROCESSING"}), 60),
+        (json.dumps({"job": 7, "city": "Dalian", "state": "GEOCODING"}), 60),
+    ],
+)
+def test_only_unfinished_work_is_a_wait(result, stop):
+    assert guard([shell("show", result)] * 61).stop == stop
+
+
+@pytest.mark.parametrize(
+    ("footer", "stop"),
+    [
+        ("<context size: {}00 tokens>", 8),
+        ("Tokens in context: {}00", 8),
+        ("generated {}00 tokens of context", None),
+        ("[{}00 tokens]", None),
+    ],
+)
+def test_the_size_of_the_context_is_the_harnesss(footer, stop):
+    assert guard([shell("ls", f"a\n{footer.format(n)}") for n in range(1, 12)]).stop == stop
+
+
+@pytest.mark.parametrize(
+    ("command", "stop"),
+    [
+        ("cat <<'END' >> notes.md\none\ntwo\nEND\nwc notes.md", 8),
+        ("tee -a notes.md <<END\none\ntwo\nEND\nwc notes.md", 8),
+        ("cat > next.sql <<END\ndelete from a limit 9\nEND\npsql -f next.sql", None),
+        ("cat part >> whole\nwc whole", None),
+    ],
+)
+def test_lines_appended_through_a_shell_are_an_edit(command, stop):
+    assert guard([shell(command, f"{n} {9 * n}") for n in range(12)]).stop == stop
