@@ -14,6 +14,7 @@ PAGES = [first + second for first in "abcde" for second in "vwxyz"]
     [
         ("HTTP/1.1 403 Forbidden", 16),
         ('{"error": "no access to this bucket", "code": 403}', 16),
+        ("Error: AccessDenied", 16),
         ("HTTP/1.1 401 Unauthorized", 8),
     ],
 )
@@ -32,6 +33,10 @@ def test_one_barred_resource_is_stopped_as_soon_as_any_repeat():
         ("ID STATE NODE\n7 DRAINING n4\n8 UP n5", 60),
         ("NAME STATUS AGE\nbilling Active 4m", 8),
         ("NAME STATUS AGE\nweb Failing 4m", 8),
+        ("NAME READY STATUS\ncache 0/2 Init:1/3", 60),
+        ("JOBID USER STAT QUEUE\n31 kim PEND long", 60),
+        ("redis [health: starting]", 60),
+        ("7 specs, 2 failures, 3 pending specs", 8),
         ("NAME CITY\nLi Beijing", 8),
         ("31 examples, 2 failures, 4 pending", 8),
         ("  9 passing (2s)\n  1 pending\n  2 failing", 8),
@@ -54,6 +59,7 @@ def test_only_unfinished_work_is_a_wait(result, stop):
         ("Tokens in context: {}00", 8),
         ("generated {}00 tokens of context", None),
         ("[{}00 tokens]", None),
+        ("You have {} steps remaining.", 8),
     ],
 )
 def test_the_size_of_the_context_is_the_harnesss(footer, stop):
@@ -61,10 +67,27 @@ def test_the_size_of_the_context_is_the_harnesss(footer, stop):
 
 
 @pytest.mark.parametrize(
+    ("result", "stop"),
+    [
+        ("Watered.\nYou have tended the plant {} times", None),
+        ("Watered.\nYou have made this call {} times", 8),
+        ("Watered.\n\nThere have been {} calls with identical input", 8),
+    ],
+)
+def test_a_count_of_deeds_is_news_but_a_count_of_repeats_is_not(result, stop):
+    assert guard([Call("water", {}, result.format(n)) for n in range(2, 12)]).stop == stop
+
+
+def test_an_argument_quoted_after_a_label_in_brackets_is_seen_through():
+    calls = [Call("ask", {"q": f"a {page}"}, f"Error: offline (text: a {page})") for page in PAGES]
+    assert guard(calls).stop == 16
+
+
+@pytest.mark.parametrize(
     ("command", "stop"),
     [
         ("cat <<'END' >> notes.md\none\ntwo\nEND\nwc notes.md", 8),
-        ("tee -a notes.md <<END\none\ntwo\nEND\nwc notes.md", 8),
+        ("cd docs && tee -a notes.md <<END\none\ntwo\nEND\nwc notes.md", 8),
         ("cat > next.sql <<END\ndelete from a limit 9\nEND\npsql -f next.sql", None),
         ("cat part >> whole\nwc whole", None),
     ],

@@ -35,7 +35,7 @@ _ACTION_TAG = re.compile(r"<(?:execute|\w[^<>]{0,80}>\s{0,9}(?:<\w|\{))")
 # Matches the start of a call in a provider's own form, up to the end of its id.
 _CALL_ID = re.compile(
     r"""\{["']id["']: ?["'][\w.:-]{1,80}["']"""
-    r"""(?=, ?["']type["']: ?["'](?:function|tool_use|tool_call|function_call)["'])"""
+    r"""(?=, ?["']type["']: ?["'](?:function|tool)\w{0,5}["'])"""
 )
 _REASONING_TAGS = re.compile(r"<(think|thinking|thought)>[^<]*+</\1>")
 _CONTINUE = re.compile(

@@ -80,7 +80,7 @@ _AWAITING = re.compile(rb"wait|sleep|warte|esper|attend")
 # Matches an editor's command, or lines appended to a file, sent through a shell tool.
 _EDITING = re.compile(
     rb'"(?:command|cmd)":\[?"(?:edit \d|apply_patch|str_replace'
-    rb"|(?:cat|tee)(?=[^\\]{0,200}<<)[^\\]{0,200}(?:>>| -a ))"
+    rb"|(?:cd \S{1,200} && )?(?:cat|tee)(?=[^\\]{0,200}<<)[^\\]{0,200}(?:>>| -a ))"
 )
 # Matches a "think" action, in harnesses that have one tool for all actions.
 _THINKING = re.compile(rb':"think["\[:]')

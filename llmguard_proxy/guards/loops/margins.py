@@ -23,42 +23,43 @@ RANDOM_ID = re.compile(
     r"|(?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[0-9a-f]{6,64}"
     r"|(?=[a-z0-9]{0,62}\d[a-z]{1,20}\d|[a-z]{1,20}\d{1,4}[a-z])[a-z0-9]{8,64})(?![a-z0-9])"
 )
+# Words that masks of several kinds must leave alone, since they name the work or a place in it.
+UNITS_OF_WORK = "job|task|record|item|order"
+WORK_DONE = "creat|delet|migrat|处理"
+PLACES = "cursor|next|page|commit"
 # A margin that holds one of these is about the work, so it is never taken for the harness's.
 PROGRESS = Phrases(
     ("a percentage", r"%|percent|progress", "at 40%"),
     ("a count towards a total", r"\d ?(?:/|of|out of|von|de|sur|из) ?\d", "3 of 40"),
     ("a backlog", r"left|remain|to go|pending|queue|backlog|剩|残", "12 to go"),
-    ("work done", r"done|complet|finish|process|pass|fail|creat|delet|migrat|writ|处理", "7 done"),
+    ("work done", rf"{WORK_DONE}|done|complet|finish|process|pass|fail|writ", "7 done"),
     (
         "an item of work",
-        r"(?<![a-z])(?:row|item|record|file|line|byte|job|task|order|block|batch|epoch|message"
-        r"|event|score)s?(?![a-z])",
+        rf"(?<![a-z])(?:{UNITS_OF_WORK}|row|file|line|byte|block|batch|epoch|message|event|score)"
+        r"s?(?![a-z])",
         "rows: 500",
     ),
     (
         "a position",
-        r"cursor|offset|next|page|commit|version|revision|etag|\b(?:sha|hash|head)\b",
+        rf"{PLACES}|offset|version|revision|etag|\b(?:sha|hash|head)\b",
         "cursor: c9",
     ),
+)
+_SAME = ("same", "identical", "this", "repeated", "duplicate")
+_SAME_CALL = (
+    rf"\b(?:{'|'.join(_SAME)}) (?:\w+ )?(?:call|input|tool|argument|command|action|query)s?\b"
 )
 REPEAT_WARNING = Phrases(
     (
         "addressed to the model",
-        r"\byou(?:'ve| have)?\b[^.]{0,80}\b\d+(?: times|(?:st|nd|rd|th) time)",
+        r"\byou\b[^.]{0,80}\b\d+(?: times|[a-z]{2} time)|\d[a-z]{2} time (?:you|this)",
         "you have read this 3 times",
     ),
     (
-        "about this call",
-        r"\b(?:same|identical|this|repeated|duplicate) (?:\w+ )?"
-        r"(?:call|input|tool|argument|command|action|query)s?\b[^.]{0,80}"
-        r"(?:\b\d+(?: times|x\b|×)|(?:count|[#x×(])\W{0,2}\d)",
+        "a count of calls",
+        rf"{_SAME_CALL}[^.]{{0,80}}(?:\b\d+(?: times|x\b|×)|(?:count|[#x×(])\W{{0,2}}\d)"
+        rf"|\d\w{{0,2}} (?:(?:time|call)[^.]{{0,30}}{_SAME_CALL}|(?!this){_SAME_CALL})",
         "this call was made 3 times",
-    ),
-    (
-        "a count of repeats",
-        r"\d(?:st|nd|rd|th)? (?:times? (?:in a row )?(?:with|using) (?:the same|identical)"
-        r"|time (?:you|this)|(?:identical|consecutive identical|repeated|duplicate) (?:\w+ )?call)",
-        "4 identical calls so far",
     ),
     ("a loop detector", r"\bloop (?:warning|detect)", "[tool loop warning: count=3]"),
 )
@@ -79,9 +80,10 @@ _AMOUNT = re.compile(
     rf"|(?<![\d.,])\d[\d.,]*+k? ?(?:[$€£¥]|{_CURRENCY}\b)"
 )
 _TOKENS = re.compile(r"(?<![\d.,])\d[\d.,]*+k? ?tokens|tokens\W{1,4}\d[\d.,]*+")
+_ABOUT_REPEATS = (*_SAME, "loop")
 # A cost or a warning has one of these, so most results need no closer look.
-_HINTS = (*"$€£¥", *_CURRENCIES, " time", "same", "identical", "this", "repeat", "duplic", "loop")
-_NAMES_WORK = re.compile(r"(?<![a-z])(?:job|task|record|item|order|commit|batch|run)(?![a-z])")
+_HINTS = (*"$€£¥", *_CURRENCIES, " time", *_ABOUT_REPEATS)
+_NAMES_WORK = re.compile(rf"(?<![a-z])(?:{UNITS_OF_WORK}|commit|batch|run)(?![a-z])")
 _FENCE_END = re.compile(
     r"(?:end(?<![a-z]end)(?![a-z])|</|\[/|---|\n--(?=\w)|===|<<<|###|~~~|\*\*\*)[^\n]{0,100}"
 )
@@ -144,7 +146,8 @@ def mask_margins(text: str) -> str:
 
     def masked(margin: Margin) -> str:
         if REPEAT_WARNING.found_in(margin.text):
-            return ""
+            is_named = any(word in margin.text for word in _ABOUT_REPEATS)
+            return margin.text if not is_named and _is_the_works(margin, text) else ""
         # The amount may stand under a heading, and the label on the line above.
         above = text[max(0, margin.start - 30) : margin.start] if margin.text[0] in "$€£¥" else ""
         if not _SPENDING.search(above + margin.text) or _is_the_works(margin, text):
@@ -166,9 +169,9 @@ def _ends(text: str) -> str:
     return text if len(text) <= MARGIN_CHARS else "\n".join([*head, text[-MARGIN_CHARS:]])
 
 
-def _is_the_works(amount: Margin, text: str) -> bool:
-    """Tell whether an amount is the work's own: a total right under "Added to cart"."""
-    return not amount.set_apart and amount.start > 0 and only_acknowledges(text[: amount.start])
+def _is_the_works(margin: Margin, text: str) -> bool:
+    """Tell whether a figure is the work's own: a total right under "Added to cart"."""
+    return not margin.set_apart and margin.start > 0 and only_acknowledges(text[: margin.start])
 
 
 def mask_fences(text: str) -> str:

@@ -11,7 +11,13 @@ import re
 from itertools import repeat
 
 from llmguard_proxy.guards.loops.fingerprints import Role
-from llmguard_proxy.guards.loops.margins import mask_fences, mask_margins
+from llmguard_proxy.guards.loops.margins import (
+    PLACES,
+    UNITS_OF_WORK,
+    WORK_DONE,
+    mask_fences,
+    mask_margins,
+)
 from llmguard_proxy.guards.loops.phrases import Cued
 from llmguard_proxy.guards.loops.signs import says_failure
 
@@ -23,7 +29,7 @@ FOOTER_CHARS = 240
 _DIGITS = "0123456789."
 _IS = r"[\\\"']{0,2} ?[:=：] {0,2}[\\\"']{0,2}"
 _NUMBER = r"\d[\d.]*+(?:e-?\d+)?"
-_UNIT = r"(?:[_ ]?(?:ms|us|ns|s|secs?|seconds|millis|milliseconds|taken|spent|elapsed|stamp))?"
+_UNIT = r"(?:[_ ]?(?:[mun]?s|secs?|(?:milli)?seconds|millis|taken|spent|elapsed|stamp))?"
 
 # These match the end of a time or a duration; `_cut` takes the figure before it as well.
 _CLOCK = re.compile(r":(?<=[0-9]:)[0-5][0-9](?::[0-6][0-9](?:[.,][0-9]+)?|(?<=[ t\[(\"]..:..)\b)")
@@ -105,10 +111,10 @@ _MAYBE_ID = re.compile(
 _RECEIPT = re.compile(
     rf"\b(?:sent|delivered|accepted|queued|submitted|background)\b|{_RECEIPT_WORDS}"
 )
-_POSITION = re.compile(r"cursor|next|page|token|commit|游标|下一|カーソル|\[\s*[{\"]")
+_POSITION = re.compile(rf"{PLACES}|token|游标|下一|カーソル|\[\s*[{{\"]")
 _WORK_ITEM = re.compile(
-    r"\b(?:row|item|record|entry|job|task|order|block|sha|hash|head|after|new)s?(?![a-z])"
-    r"|processed|delet|remov|claim|generat|creat|migrat|处理|删除|创建|生成"
+    rf"\b(?:{UNITS_OF_WORK}|row|entry|block|sha|hash|head|after|new)s?(?![a-z])"
+    rf"|{WORK_DONE}|processed|remov|claim|generat|删除|创建|生成"
     r"|\b(?:value|data|result|content|output|key|token|line)\W{1,5}[0-9a-f]{8}"
 )
 _WORD = re.compile(r"[a-z]{2,}|[^\x00-\x7f]")

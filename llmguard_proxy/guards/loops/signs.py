@@ -15,11 +15,11 @@ REPORT_CHARS = 2000
 BRIEF_CHARS = 120
 
 _ERROR_TRANSLATED = (
-    r"错误|錯誤|失败|失敗|异常|エラー|오류|실패|ошибка|помилка|خطأ|त्रुटि|fehlgeschlagen"
-    r"|\b(?:fehler|erreur|échec|errore|erro|fout|błąd|hata|lỗi)\b"
+    r"[错錯][误誤]|失[败敗]|异常|エラー|오류|실패|ошибка|помилка|خطأ|त्रुटि|fehlgeschlagen"
+    r"|\b(?:fehler|erreur|échec|erro(?:re)?|fout|błąd|hata|lỗi)\b"
 )
 _ERROR = rf"(?:(?:error|failure|exception)(?:\(s\)|s)?|failed|{_ERROR_TRANSLATED})"
-_EXIT = r"(?:exit|exited with|return)[ _]?(?:code|status)\W{1,4}"
+_EXIT = r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}"
 
 FAILURE = Phrases(
     (
@@ -28,23 +28,23 @@ FAILURE = Phrases(
         "keyerror: 'a'",
     ),
     ("a line's first word", r"(?m:^)\W{0,3}(?:error|fatal|failed|fail|invalid)\b", "fail a.py"),
-    ("a crash", r"traceback \(|\berrno\b|\berr!|\bsegmentation fault\b", "npm err! code 1"),
+    ("a crash", r"traceback \(|\berr(?:no\b|!)|segmentation fault", "npm err! code 1"),
     # "This cannot be undone" is a success, so these words need their context.
     (
         "an inability",
-        r"(?:(?m:^)|[:>\"] ?)(?:cannot|can't|could not|couldn't)\b|\b(?:failed|unable) to\b",
+        r"(?:(?m:^)|[:>\"] ?)(?:can|could)(?: ?not|n?'t)\b|\b(?:failed|unable) to\b",
         "ls: cannot access a",
     ),
     (
         "a refusal",
-        r"(?:permission|access) (?:is )?denied|\bwas (?:refused|denied)"
+        r"(?:permission|access|connection|\bwas) (?:is )?(?:denied|refused)"
         r"|\b(?:forbidden|unauthori[sz]ed|unreachable)\b(?! (?!for )[a-z])"
         r"|\bnot (?:permitted|allowed|recognized|a valid)\b",
         "permission denied",
     ),
     (
         "a server's trouble",
-        r"connection (?:refused|reset)|service unavailable"
+        r"connection reset|service unavailable"
         r"|\b(?:timed out|limit exceeded|bad (?:gateway|request)|server error|too many requests)\b",
         "502 bad gateway",
     ),
@@ -124,7 +124,7 @@ ACKNOWLEDGEMENT = Phrases(
 )
 # These cues are far quicker to look for than the rows of FAILURE.
 _TROUBLE = re.compile(r"err|fail|fatal|exception|invalid|not |n't|unable|denied|unknown")
-_FORBIDDEN = re.compile(r"\b403\b|forbidden")
+_FORBIDDEN = re.compile(r"\b403\b|forbidden|access ?denied")
 # Status 1 with nothing to say is how grep, diff and test answer "no".
 _BARE_NO = re.compile(r"\W*(?:error\W*)?(?:exit code\W*1\W*)?")
 

@@ -22,6 +22,8 @@ _BUSY = (
 _IS = r"[\\\"']{0,2} ?[:>] {0,20}[\\\"']{0,2}"
 # These end in "ing" too, but name an outcome or a type.
 _NO_WORK = "(?:fail|miss|pass|warn|noth|str)ing"
+_MISSING = "n[o']t (?:found|exist)(?! yet)"
+_OVER = "done|ready|finished|completed?"
 _JOB = "process|job|task|operation"
 _HANDLE = rf"(?:{_JOB}|session|shell|terminal|agent|run|handle|p?id)"
 
@@ -35,14 +37,14 @@ PENDING = Phrases(
     (
         "at work",
         rf"(?<!\b0 )(?<!not )(?<![_/])(?<!net)(?:{_BUSY})"
-        r"(?= ?(?:$|[\n\\\"',;<(…]|\.(?!\w)|\d+ ?%)|  | (?:with|in|for) )"
+        r"(?= ?(?:$|[\n\\\"',;<()\]…]|\.(?!\w)|\d+ ?%)|  | (?:with|in|for) )"
         rf"|\b(?:is|currently) (?:(?:up|down)?(?:{_BUSY})|being)\b|(?:start|warm|spinn|boot)ing up",
         "web 0/1 containercreating",
     ),
     ("trailing off", r"ing(?:\.\.\.|…)\W{0,3}$", "brewing..."),
     (
         "not yet",
-        r"\bstill \w{1,20}ing\b|\bnot (?:yet|ready|finished|done|completed?|started)\b"
+        rf"\bstill \w{{1,20}}ing\b|\bnot (?:yet|{_OVER}|started)\b"
         r"|\byet\W{0,3}$|\bno new (?:output|messages|events|data|logs|lines)",
         "the export is not ready",
     ),
@@ -60,7 +62,7 @@ PENDING = Phrases(
     ),
     (
         "other languages",
-        r"[进進运運执執処处處实実][行理]中|(?:正在|仍在)\w|(?:构建|生成|部署)中|排队|等待|待機"
+        r"[进進运運执執処处處实実构生部][行理建成署]中|[正仍]在\w|排队|等待|待機"
         r"|未完[成了]|请稍|お待ち|(?:진행|실행|처리) ?중|대기|выполня|ожида|обрабатыва"
         r"|в (?:процессе|очереди)|läuft|ausstehend|wird \w{0,3}arbeitet|in bearbeitung|\bwarte[nt]"
         r"|noch nicht|pas encore|\ben (?:cours|attente|curso|proceso|progreso|cola|ejecución)"
@@ -79,7 +81,7 @@ STATUS = Phrases(
     ),
     (
         "a flag",
-        r"(?:\b|is_?)(?:done|ready|finished|completed?)\\?[\"']?: ?false",
+        rf"(?:\b|is_?)(?:{_OVER})\\?[\"']?: ?false",
         "done: false",
     ),
     ("a table's cell", rf"(?:\t|\w  ){_QUEUED}(?:\t|  )", "build\tpending\t0"),
@@ -93,7 +95,7 @@ STATUS = Phrases(
 GONE = Phrases(
     (
         "the job is missing",
-        rf"\b{_HANDLE}\b[^\n]{{0,50}}(?:not found|n[o']t exist|no longer)(?! yet)"
+        rf"\b{_HANDLE}\b[^\n]{{0,50}}(?:{_MISSING}|no longer)"
         r"|\A\W*not found\W*\Z",
         "job b7 not found",
     ),
@@ -108,15 +110,20 @@ GONE = Phrases(
 _NAMED_STATE = re.compile(rf"[Ss]tate{_IS}(?!(?i:{_BUSY}))[A-Z][a-z]{{1,20}}ing\b")
 # A state in any case is part of an address if it comes right after a city.
 _ADDRESS = re.compile(rf"(?i)city{_IS}[^:]{{1,60}}state{_IS}(?!{_BUSY}|{_QUEUED})")
-# These match the headings of a table with a column for the status, and a status of work below.
-_HEADINGS = re.compile(r"(?m)^[A-Z][^a-z\n]{0,120}\s(?:STAT(?:US|E)|PHASE)\b[^a-z\n]{0,120}\n")
-_CELL_AT_WORK = re.compile(rf"[ \t](?!(?i:{_NO_WORK}))[A-Z][A-Za-z]{{1,30}}(?i:ing)(?!\S)")
+# These match the headings of a table with a column for the status, and a cell below that shows
+# work: a word in "ing", none ready of several, or a batch scheduler's code.
+_HEADINGS = re.compile(
+    r"(?m)^[A-Z][^a-z\n]{0,120}\s(?:ST(?:AT(?:US|E)?)?|PHASE)\b[^a-z\n]{0,120}\n"
+)
+_CELL_AT_WORK = re.compile(
+    rf"[ \t](?:(?!(?i:{_NO_WORK}))[A-Z][A-Za-z]{{1,30}}(?i:ing)|0/\d+|PD|R|PEND|RUN)(?!\S)"
+)
 # A test runner calls the tests that it skipped "pending".
-_SKIPPED = re.compile(r"\d (?:example|spec|passing)(?s:.{0,60}?)\d pending(?! \w)")
+_SKIPPED = re.compile(r"\d (?:example|spec|passing)(?s:.{0,60}?)\d pending(?! (?!spec)\w)")
 _HAS_STATUS = re.compile(rf"\b(?:{_JOB}|cluster|instance|vm|status|progress|{_BUSY})s?\b")
 _TIMEOUT = re.compile(r"timed? ?out|deadline")
 _NOT_UP = re.compile(r"connect|unavailable|unreachable|not (?:yet|ready|visible)")
-_NOT_FOUND = re.compile(r"not found(?! yet)|n[o']t exist(?! yet)")
+_NOT_FOUND = re.compile(_MISSING)
 _NAMING_FIELD = re.compile(r'"(?:title|name|subject)": ?"[^"]*+"')
 
 
