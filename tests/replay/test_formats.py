@@ -261,6 +261,7 @@ def test_what_cannot_be_judged_is_never_passed_over_in_silence(replay):
         ([trajectory([{**atif_step(0), "source": "Agent"}])], 1),
         ([*pi(1), pi_line("Assistant", "a")], 1),
         ([*stream(1), {**stream_line("User", "a"), "type": "user"}], 1),
+        ([*stream(1), {**stream_line("assistant", "a"), "type": "Assistant"}], 1),
     ):
         report = replay(values)
         assert (len(report["problems"]), report["total"]["stopped"]) == (count, 0)

@@ -28,8 +28,11 @@ def read(file: str, lines: list[Line], complain: Complain) -> Iterator[Recording
     """Yield a recording for each thread: a subagent's lines, or another session's, are apart."""
     for line in lines:
         roles = _ROLES.get(as_text(line.value["type"]))
-        if roles and as_dict(line.value.get("message")).get("role") not in roles:
+        role = as_dict(line.value.get("message")).get("role")
+        if roles and role not in roles:
             complain(line.number, "a message's role is missing or unknown")
+        elif not roles and role:
+            complain(line.number, "a message is on a line of an unknown type")
     for log in _FORMATS:
         threads: dict[str, list[Line]] = {}
         for name, line in log.name_threads(lines):
