@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from llmguard_proxy.cli.main import _parser
+from llmguard_proxy.cli.main import COMMANDS, _parser
+from llmguard_proxy.config.keys import FIELDS, NAME
 from llmguard_proxy.config.load import load
+from llmguard_proxy.events import NOTICE_TYPES
 from tests.support import ROOT
 from tests.support.manual import PAGES, blocks, prose, text
 
@@ -26,11 +28,18 @@ def headings(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
+def spans(page):
+    """Find the code in a page's sentences and tables."""
+    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose(page))]
+
+
 def command_lines(page):
-    """Find the arguments of each `llmguard-proxy` command, in a code block or in a sentence."""
-    spans = [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose(page))]
-    code = blocks(text(page), "sh", "console")
-    return [line for source in code + spans for line in COMMAND.findall(source)]
+    """Find the arguments of each command. A sentence may leave out the program's name."""
+    code = blocks(text(page), "sh", "console") + spans(page)
+    whole = [line for source in code for line in COMMAND.findall(source)]
+    return whole + [
+        span for span in spans(page) if span.split()[0] in COMMANDS and span.count(" ") > 1
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -73,3 +82,20 @@ def test_an_example_of_settings_loads(example, monkeypatch):
         example = yaml.safe_dump(of_the_helm_chart)
     Path("example.yaml").write_text(example, encoding="utf-8")
     assert load(Path("example.yaml")) != load(None)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_settings_that_a_page_names_exist(page):
+    keys = [".".join(key) for key in FIELDS]
+    known = "|".join(re.escape(key).replace(NAME, r"[\w-]+") for key in keys)
+    sections = {key.split(".")[0] for key in keys}
+    named = {found[0] for span in spans(page) if (found := re.match(r"\w+(\.\w+)+", span))}
+    settings = {name.replace("PERIOD", "daily") for name in named if name.split(".")[0] in sections}
+    unknown = {name for name in settings if not re.fullmatch(known, name)}
+    assert unknown - {*NOTICE_TYPES, "sessions.db"} == set()
+
+
+def test_the_make_targets_that_the_pages_name_exist():
+    code = [code for page in PAGES for code in blocks(text(page), "sh") + spans(page)]
+    named = set(re.findall(r"^make ([\w-]+)", "\n".join(code), re.M))
+    assert {"test"} <= named <= set(re.findall(r"^([\w-]+):", text(ROOT / "Makefile"), re.M))
