@@ -58,11 +58,11 @@ async def attempt(call: Call, connections: Connections, outgoing: Outgoing) -> I
         outcome.billable = True
 
     outcome.sent = True
+    call.hang_up_on_provider()  # This ends the attempt before, if there was one.
     exchange = call.exchange = Exchange(connections, rules.idle_seconds)
     await exchange.begin(outgoing, rules.policy.timeouts.connect, on_sent)
     outcome.billable = exchange.status < 300
-    with keepalive.passing_on(call, exchange):
-        first = await exchange.read_some()
+    first = await keepalive.first_bytes(call, exchange)
     call.first_byte_at = time.perf_counter()
     if _is_one_document(call, exchange):
         return await _read_document(call, exchange, first)

@@ -6,6 +6,7 @@ import io
 import sys
 import zlib
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 from aiohttp import web
 from msgspec import Struct
@@ -65,7 +66,7 @@ class Allowance:
 async def receive(request: web.BaseRequest, allowance: Allowance, seconds: float | None) -> bytes:
     allowance.check(request.content_length or 0)
     try:
-        async with asyncio.timeout(seconds):
+        async with nullcontext() if request.content.is_eof() else asyncio.timeout(seconds):
             return await _read_all(request, allowance)
     except TimeoutError:
         message = f"The body did not arrive within listen.body_seconds ({seconds:g} s)."

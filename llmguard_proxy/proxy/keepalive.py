@@ -4,8 +4,7 @@ That spends the status. What ends the call after that must be events of the stre
 """
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -34,16 +33,14 @@ def start(call: Call) -> None:
         call.keeper = asyncio.create_task(_keep(call, framing.event))
 
 
-@contextmanager
-def passing_on(call: Call, exchange: Exchange) -> Iterator[None]:
-    """Give the client the headers of a provider's stream, if its start takes long to come."""
+async def first_bytes(call: Call, exchange: Exchange) -> bytes:
+    """Read an answer's first bytes. If a stream's take long, give the client its headers first."""
     is_stream = sse.CONTENT_TYPE in exchange.headers.get("Content-Type", "")
     if not (is_stream and exchange.status == 200 and _framing(call)):
-        yield
-        return
+        return await exchange.read_some()
     timer = asyncio.create_task(_pass_on(call, exchange))
     try:
-        yield
+        return await exchange.read_some()
     finally:
         timer.cancel()
 

@@ -5,7 +5,7 @@ two, so an answer that a client has in full is always in the ledger.
 """
 
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from llmguard_proxy.guards import replies
 from llmguard_proxy.proxy import headers, keepalive
 from llmguard_proxy.proxy.attempt import Incoming
 from llmguard_proxy.proxy.call import Call
-from llmguard_proxy.proxy.silence import silence_limit
+from llmguard_proxy.proxy.silence import SilenceLimit
 from llmguard_proxy.proxy.upstream import PIECE_BYTES, NoAnswer
 
 
@@ -45,7 +45,8 @@ async def relay(call: Call, incoming: Incoming) -> bytes:
     meter = None if incoming.error else _meter_for(call, incoming)
     try:
         await _begin(call, incoming, metered=meter is not None)
-        return await _stream(call, incoming, meter)
+        with closing(SilenceLimit(call.admission.rules.idle_seconds)) as limit:
+            return await _stream(call, incoming, meter, limit)
     except (NoAnswer, EventTooLarge):
         raise Broken from None
     finally:
@@ -63,16 +64,21 @@ async def relay(call: Call, incoming: Incoming) -> bytes:
 async def complete(call: Call, incoming: Incoming, last: bytes) -> web.StreamResponse:
     """Send the last bytes, and wait until the client's socket has taken them all."""
     provider = incoming.exchange
-    if incoming.whole:
-        call.ready_at = time.perf_counter()
-        await _begin(call, incoming, metered=False)
-    elif call.ending != "stopped" and not provider.content.at_eof():
-        await _write(call, last)
-        last = b""
-        with suppress(NoAnswer):  # The answer is complete, so a failure after it does not matter.
-            while chunk := await provider.read_some():
-                await _write(call, chunk)
-    await _write(call, last, final=True)
+    with closing(SilenceLimit(call.admission.rules.idle_seconds)) as limit:
+        if incoming.whole:
+            call.ready_at = time.perf_counter()
+            if len(last) <= PIECE_BYTES and not call.opened_early:  # It goes with its headers.
+                await _begin(call, incoming, metered=False, body=last)
+                last = b""
+            else:
+                await _begin(call, incoming, metered=False)
+        elif call.ending != "stopped" and not provider.content.at_eof():
+            await _write(call, last, limit)
+            last = b""
+            with suppress(NoAnswer):  # The answer is complete, so a later failure does not matter.
+                while chunk := await provider.read_some():
+                    await _write(call, chunk, limit)
+        await _write(call, last, limit, final=True)
     assert call.response
     return call.response
 
@@ -86,7 +92,9 @@ def _meter_for(call: Call, incoming: Incoming) -> Meter | None:
     return dialect.meter(text_chars=call.admission.text_wanted(), hide_usage=call.asked_for_usage)
 
 
-async def _begin(call: Call, incoming: Incoming, *, metered: bool) -> None:
+async def _begin(
+    call: Call, incoming: Incoming, *, metered: bool, body: bytes | None = None
+) -> None:
     passing = headers.to_client(incoming.exchange.headers)
     if metered:  # The meter may remove a chunk, which changes the length.
         passing.popall("Content-Length", None)
@@ -94,7 +102,9 @@ async def _begin(call: Call, incoming: Incoming, *, metered: bool) -> None:
         passing["Content-Length"] = str(len(incoming.start))
     assert call.gated
     headers.add_own(passing, call.gated)
-    if not call.opened_early:
+    if body is not None:
+        call.response = web.Response(body=body, status=call.outcome.status, headers=passing)
+    elif not call.opened_early:
         call.response = web.StreamResponse(status=call.outcome.status, headers=passing)
     assert call.response
     call.opened_early = False
@@ -106,7 +116,9 @@ async def _begin(call: Call, incoming: Incoming, *, metered: bool) -> None:
     await call.response.prepare(call.request)
 
 
-async def _stream(call: Call, incoming: Incoming, meter: Meter | None) -> bytes:
+async def _stream(
+    call: Call, incoming: Incoming, meter: Meter | None, limit: SilenceLimit
+) -> bytes:
     chunk, incoming.start = incoming.start, b""
     while chunk:
         if meter and (end := _find_cut(call, chunk)) is not None:
@@ -123,14 +135,14 @@ async def _stream(call: Call, incoming: Incoming, meter: Meter | None) -> bytes:
                 call.ending = "answered"
                 return chunk + meter.flush()
         if chunk:
-            await _write(call, chunk)
+            await _write(call, chunk, limit)
         call.allowance.give_back()  # The start of the answer has been sent.
         chunk = await incoming.read_some()
     if meter is None:
         return b""
     rest = meter.flush()
     if call.route.kind == "step" and not meter.whole:
-        await _write(call, rest)
+        await _write(call, rest, limit)
         raise Broken
     return rest
 
@@ -178,17 +190,18 @@ def _cut(call: Call, meter: Meter, last_chunk: bytes) -> bytes:
     return shown
 
 
-async def _write(call: Call, data: bytes, *, final: bool = False) -> None:
+async def _write(call: Call, data: bytes, limit: SilenceLimit, *, final: bool = False) -> None:
     """Write at the client's pace, and drop a client that takes nothing for timeouts.idle."""
     assert call.response
-    *starts, last = range(0, len(data) or 1, PIECE_BYTES)
+    start = 0
     try:
-        async with silence_limit(call.admission.rules.idle_seconds) as restart_clock:
-            restart_clock()
-            for start in starts:
-                await call.response.write(data[start : start + PIECE_BYTES])
-                restart_clock()
-            await (call.response.write_eof if final else call.response.write)(data[last:])
+        with limit:
+            limit.restart()
+            while (end := start + PIECE_BYTES) < len(data):
+                await call.response.write(data[start:end])
+                limit.restart()
+                start = end
+            await (call.response.write_eof if final else call.response.write)(data[start:])
     except TimeoutError:
         if transport := call.request.transport:
             transport.abort()

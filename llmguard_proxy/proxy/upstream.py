@@ -15,7 +15,7 @@ from yarl import URL
 from llmguard_proxy.proxy.bodies import body_of
 from llmguard_proxy.proxy.connections import Connections, Tap
 from llmguard_proxy.proxy.retry import Unanswered
-from llmguard_proxy.proxy.silence import silence_limit
+from llmguard_proxy.proxy.silence import SilenceLimit
 
 # For one header, both ways. aiohttp's own 8 kB is less than some bearer tokens.
 MAX_HEADER_BYTES = 64 * 1024
@@ -54,7 +54,7 @@ class Exchange:
     """A request and its answer. It has a connection until the answer ends or `close` is called."""
 
     def __init__(self, connections: Connections, idle_seconds: float | None) -> None:
-        self._connections, self._idle_seconds = connections, idle_seconds
+        self._connections, self._silence = connections, SilenceLimit(idle_seconds)
         self._response: aiohttp.ClientResponse | None = None
         self._tap: Tap | None = None
         self.sent_at: float | None = None  # when the whole request had gone out
@@ -69,6 +69,7 @@ class Exchange:
         """
         url, body = URL(outgoing.url, encoded=True), outgoing.body
         proxy = usable_proxy(self._connections.proxy_for(url.origin()))
+        restart_clock = self._silence.restart
 
         def sent() -> None:
             self.sent_at = time.monotonic()
@@ -81,12 +82,12 @@ class Exchange:
                 sent()
 
         headers, waiting = _headers(outgoing, url), self._connections.connector.waiting
-        waiting[asyncio.current_task()] = connected
+        waiting[task := asyncio.current_task()] = connected
         try:
-            async with silence_limit(self._idle_seconds) as restart_clock:
+            with self._silence:
                 response = self._response = await self._connections.session.request(
                     outgoing.method,
-                    url.with_user(None),
+                    url.with_user(None) if url.user or url.password else url,
                     headers=headers,
                     data=_pieces(body, restart_clock, sent) if body else None,
                     allow_redirects=False,
@@ -101,7 +102,7 @@ class Exchange:
             waited = time.monotonic() - self.sent_at if self.sent_at else 0.0
             raise translated(error, accepted=waited >= BILLED_AFTER_SECONDS) from None
         finally:
-            del waiting[asyncio.current_task()]
+            del waiting[task]
         if proxy and response.status == 407:
             self.close()
             raise NoAnswer("setup", NEEDS_LOGIN)
@@ -111,14 +112,15 @@ class Exchange:
     async def read_some(self) -> bytes:
         """Return the next bytes, or none at the end. Only waiting here counts as silence."""
         try:
-            async with silence_limit(self._idle_seconds) as start_clock:
-                start_clock()
+            with self._silence:
+                self._silence.restart()
                 return await self.content.readany()
         except FAULTS as error:
             self.close()
             raise translated(error, accepted=self.status < 300) from None
 
     def close(self) -> None:
+        self._silence.close()
         if self._response:
             self._response.close()
         if self._tap:
