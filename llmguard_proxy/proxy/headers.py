@@ -8,13 +8,12 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from llmguard_proxy.sessions.gate import GatedCall
 
-HOP_BY_HOP = (
-    "connection|keep-alive|proxy-(authenticate|authorization|connection)|te|trailer"
-    "|transfer-encoding|upgrade"
+HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+    | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
 )
-NOT_PAST_A_PROXY = re.compile(HOP_BY_HOP, re.IGNORECASE)
-NOT_TO_CLIENT = re.compile(f"{HOP_BY_HOP}|x-agent-.*", re.IGNORECASE)
-NOT_TO_PROVIDER = re.compile(f"{NOT_TO_CLIENT.pattern}|host|content-length|expect", re.IGNORECASE)
+NOT_TO_PROVIDER = HOP_BY_HOP | {"host", "content-length", "expect"}
+OWN = re.compile("x-agent-")
 
 # Answers are decoded so that their usage can be read, and go on without Content-Encoding.
 DECODABLE = ("gzip", "deflate", "zstd")
@@ -22,13 +21,13 @@ DECODABLE = ("gzip", "deflate", "zstd")
 # Where AWS's SigV4 lists the headers that it covers: in Authorization, or in a presigned URL.
 SIGNED_IN_HEADER = re.compile(r"AWS4-\S+ .*?SignedHeaders=([^,\s]+)")
 SIGNED_IN_QUERY = re.compile(r"[?&]X-Amz-SignedHeaders=([^&]+)")
-NEVER_SENT = re.compile(f"{HOP_BY_HOP}|expect|content-length|x-agent-key", re.IGNORECASE)
+NEVER_SENT = HOP_BY_HOP | {"expect", "content-length", "x-agent-key"}
 
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 
 def to_provider(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    headers = _passing(received, NOT_TO_PROVIDER)
+    headers = _passing(received, NOT_TO_PROVIDER, own=True)
     if offered := headers.get("Accept-Encoding"):
         headers["Accept-Encoding"] = _decodable(offered)
     return headers
@@ -44,17 +43,17 @@ def signed_headers(headers: Mapping[str, str], target: str) -> list[str]:
 def restore(headers: CIMultiDict[str], received: CIMultiDictProxy[str], names: list[str]) -> None:
     """Put these headers back as the client sent them."""
     for name in names:
-        if not NEVER_SENT.fullmatch(name):
+        if name.lower() not in NEVER_SENT:
             headers.popall(name, None)
             headers.extend((name, value) for value in received.getall(name, ()))
 
 
 def end_to_end(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    return _passing(received, NOT_PAST_A_PROXY)
+    return _passing(received, HOP_BY_HOP, own=False)
 
 
 def to_client(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    headers = _passing(received, NOT_TO_CLIENT)
+    headers = _passing(received, HOP_BY_HOP, own=True)
     if headers.get("Content-Encoding", "").lower() in DECODABLE:
         del headers["Content-Encoding"]
         headers.popall("Content-Length", None)
@@ -78,9 +77,13 @@ def add_own(headers: CIMultiDict[str], gated: GatedCall) -> None:
     headers["X-Agent-Retries"] = str(gated.outcome.retries)
 
 
-def _passing(received: CIMultiDictProxy[str], unwanted: re.Pattern[str]) -> CIMultiDict[str]:
+def _passing(
+    received: CIMultiDictProxy[str], unwanted: frozenset[str], *, own: bool
+) -> CIMultiDict[str]:
+    """Copy the headers, less the unwanted ones and, with `own`, less the proxy's own."""
     headers = received.copy()
-    for name in filter(unwanted.fullmatch, received):
+    names = set(map(str.lower, received))
+    for name in [*names & unwanted, *filter(OWN.match, names if own else ())]:
         headers.popall(name, None)
     if listed := received.get("Connection"):
         for name in listed.split(","):

@@ -41,6 +41,8 @@ KEY_PREFIXES = {
     "Hugging Face": ("hf_",),
     "GitHub": ("ghp_", "gho_", "ghu_", "github_pat_"),
 }
+ISSUERS = {prefix: issuer for issuer, prefixes in KEY_PREFIXES.items() for prefix in prefixes}
+KEY_PREFIX = re.compile("|".join(map(re.escape, ISSUERS)))
 
 
 def key_headers(upstream: Upstream) -> tuple[str, ...]:
@@ -58,16 +60,16 @@ def authenticate(
 ) -> tuple[str, str]:
     """Give the client's name, if there are clients, and the scope of its unnamed conversations."""
     upstream = upstream_of(route, settings)
-    keys = api_keys(headers, route.target, upstream)
     if not settings.clients:
-        _refuse_foreign_keys(keys, route, upstream)
+        _refuse_foreign_keys(headers, route, upstream)
         in_query = KEY_IN_QUERY.findall(route.target)
         return "", "\0".join([*filter(None, map(headers.get, key_headers(upstream))), *in_query])
     client = client_of(headers, route, settings)
     if client is None:
         raise Refusal(401, "invalid_api_key", "This proxy needs one of its clients' keys.")
-    if _owner(keys, settings) is None:  # the caller's own keys, beside X-Agent-Key, are sent on
-        _refuse_foreign_keys(keys, route, upstream)
+    if _owner(api_keys(headers, route.target, upstream), settings) is None:
+        # The caller's own keys, beside X-Agent-Key, are sent on.
+        _refuse_foreign_keys(headers, route, upstream)
     if not _is_open_to_clients(method, route, upstream):
         raise Refusal(
             403, "not_allowed", "The proxy cannot meter this path, so clients may not use it."
@@ -112,12 +114,13 @@ def _is_open_to_clients(method: str, route: Route, upstream: Upstream) -> bool:
     return bool(GATEWAY_ROOT.fullmatch(sent.path))
 
 
-def _refuse_foreign_keys(keys: list[str], route: Route, upstream: Upstream) -> None:
+def _refuse_foreign_keys(headers: CIMultiDictProxy[str], route: Route, upstream: Upstream) -> None:
     host = urlsplit(upstream.base_url).hostname or ""
     if host not in DEFAULT_HOSTS:  # a gateway may take anyone's key
         return
-    for issuer, prefixes in KEY_PREFIXES.items():
-        if issuer != DEFAULT_HOSTS[host] and any(key.startswith(prefixes) for key in keys):
+    for key in api_keys(headers, route.target, upstream):
+        issuer = (found := KEY_PREFIX.match(key)) and ISSUERS[found[0]]
+        if issuer and issuer != DEFAULT_HOSTS[host]:
             message = (
                 f"This key is {issuer}'s, so it was not sent to {host}. Name its upstream with "
                 f"/u/NAME, or set upstreams.{route.upstream}.base_url."

@@ -19,7 +19,7 @@ from llmguard_proxy.proxy.watch import Watch
 from llmguard_proxy.sessions import CallInfo
 from llmguard_proxy.sessions.identity.caller import Caller, identify
 
-TRACING_HEADER = re.compile(r"request.?id|trace|baggage|idempotency|retry.count", re.IGNORECASE)
+TRACING_HEADER = re.compile(r"request.?id|trace|baggage|idempotency|retry.count")
 
 
 def caller_of(call: Call) -> Caller:
@@ -85,7 +85,7 @@ def _fingerprint(request: web.BaseRequest, raw: bytes) -> str:
     lines = [
         f"{name}: {value}"
         for name, value in request.headers.items()
-        if not TRACING_HEADER.search(name)
+        if not TRACING_HEADER.search(name.lower())
     ]
     return digest(request.raw_path, *lines, str(len(raw)), str(crc32(raw)))
 

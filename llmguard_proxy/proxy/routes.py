@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
@@ -23,7 +24,9 @@ PREFIX = re.compile(r"/([su])/([^/?]+)")
 CLIMBS = re.compile(r"[/\\]\s*\.\.\s*($|[/\\;?#\0])")
 GEMINI_PATH = re.compile(r"(/upload|/download)?/v1(beta|alpha)/|.*/models/[^/]+:[a-z]+[A-Z]")
 # With these, some servers act on another method or path than the request line's.
-OVERRIDE_HEADER = re.compile(r"x-(http-method|(http-)?method-override|(original|rewrite)-ur[il])")
+OVERRIDE_HEADER = re.compile(
+    r"\nx[-_](http[-_]method|(http[-_])?method[-_]override|(original|rewrite)[-_]ur[il])\n"
+)
 OVERRIDE_IN_QUERY = re.compile(r"(^|[&;])(_method|\$httpMethod)=", re.IGNORECASE)
 
 
@@ -31,6 +34,7 @@ class Route(Struct, frozen=True):
     target: str  # the path and query that are sent on
     path: str  # decoded and tidied, for matching
     ambiguous: bool  # servers differ in what they would take this request for
+    climbs: bool  # some server would find a `..` in the path
     root: str | None  # what comes before a dialect's endpoint; None if the path is no endpoint
     dialect: Dialect
     kind: Kind
@@ -42,37 +46,47 @@ class Route(Struct, frozen=True):
     history: str = ""  # the id of the stored conversation that the path names
 
 
+class Reading(Struct, frozen=True):
+    """What a method and a path alone say. `Route` explains the other fields."""
+
+    path: str
+    lenient: str  # the path as the most forgiving server would read it
+    ambiguous: bool
+    climbs: bool
+    root: str | None
+    dialect: Dialect | None
+    kind: Kind
+    polled: str = ""
+    history: str = ""
+
+
 def find_route(method: str, raw_path: str, headers: Mapping[str, str]) -> Route:
     prefixes, target = _split_prefixes(raw_path)
     raw, _, query = target.partition("?")
-    path, lenient = _tidy(unquote(raw)), _read_leniently(raw)
-    names = [name.lower().replace("_", "-") for name in headers]
-    overridden = any(map(OVERRIDE_HEADER.fullmatch, names)) or bool(
-        OVERRIDE_IN_QUERY.search(unquote(query))
+    names = "\n".join(["", *headers, ""]).lower()
+    overridden = OVERRIDE_HEADER.search(names) or (
+        query and OVERRIDE_IN_QUERY.search(unquote(query))
     )
-    method = "POST" if overridden else method
-    ambiguous = overridden or path != lenient
-    # An ambiguous request is a model call if any server might take it for one, and is never free.
-    known = _match(method, lenient, ambiguous) or _match(method, path, ambiguous)
-    found, endpoint, dialect = known or (None, None, None)
-    provider = _provider(target, lenient, dialect, prefixes.get("u"), headers)
+    read = _read("POST" if overridden else method, raw, bool(overridden))
+    provider = _provider(target, read.lenient, read.dialect, prefixes.get("u"), headers, names)
     return Route(
         target=target,
-        path=found.string if found else lenient,
-        ambiguous=ambiguous,
-        root=found.string[: found.start()] if found else None,
-        dialect=dialect or DIALECTS[PLAIN_DIALECT[provider]],
-        kind=endpoint.kind if endpoint else "other" if method == "POST" else "free",
+        path=read.path,
+        ambiguous=read.ambiguous,
+        climbs=read.climbs,
+        root=read.root,
+        dialect=read.dialect or DIALECTS[PLAIN_DIALECT[provider]],
+        kind=read.kind,
         provider=provider,
         upstream=prefixes.get("u", provider),
         session=prefixes.get("s", ""),
-        polled=found.groupdict().get("id", "") if found else "",
-        history=found.groupdict().get("history", "") if found else "",
+        polled=read.polled,
+        history=read.history,
     )
 
 
 def upstream_of(route: Route, settings: Settings) -> Upstream:
-    if CLIMBS.search(unquote(unquote(route.target.partition("?")[0]))):
+    if route.climbs:
         raise Refusal(400, "bad_path", "The path must not contain '..'.")
     if route.upstream not in settings.upstreams:
         known = ", ".join(settings.upstreams)
@@ -89,12 +103,28 @@ def provider_url(base_url: str, target: str, provider: Provider) -> str:
         target += ("&" if "?" in target else "?") + parts.query
     if provider == "anthropic" and target.startswith("/messages"):
         target = f"/v1{target}"  # some clients expect the base URL to hold the version
-    first = "/" + re.split(r"[/?]", target, maxsplit=2)[1]
+    first = "/" + target[1:].partition("/")[0].partition("?")[0]
     if first == "/openai" and "/openai/" in f"{base}/":  # Azure's form repeats the base's path
         base = base[: f"{base}/".index("/openai/")]
     elif base and (base.endswith(first) or (first == "/v1" and provider == "openai")):
         target = target.removeprefix(first)
     return f"{parts.scheme}://{parts.netloc}{base}{target}"
+
+
+@lru_cache(maxsize=64)  # Agents call a few paths again and again, and each is read in several ways.
+def _read(method: str, raw: str, overridden: bool) -> Reading:
+    path, lenient = _tidy(unquote(raw)), _read_leniently(raw)
+    ambiguous, climbs = overridden or path != lenient, bool(CLIMBS.search(unquote(unquote(raw))))
+    # An ambiguous request is a model call if any server might take it for one, and is never free.
+    if not (known := _match(method, lenient, ambiguous) or _match(method, path, ambiguous)):
+        kind: Kind = "other" if method == "POST" else "free"
+        return Reading(lenient, lenient, ambiguous, climbs, None, None, kind)
+    found, endpoint, dialect = known
+    root, ids = found.string[: found.start()], found.groupdict("")
+    polled, history = ids.get("id", ""), ids.get("history", "")
+    return Reading(
+        found.string, lenient, ambiguous, climbs, root, dialect, endpoint.kind, polled, history
+    )
 
 
 def _split_prefixes(raw_path: str) -> tuple[dict[str, str], str]:
@@ -129,14 +159,22 @@ def _match(
 
 
 def _provider(
-    target: str, path: str, dialect: Dialect | None, named: str | None, headers: Mapping[str, str]
+    target: str,
+    path: str,
+    dialect: Dialect | None,
+    named: str | None,
+    headers: Mapping[str, str],
+    names: str,
 ) -> Provider:
-    """Tell whose API is meant. That picks the upstream, and how its base URL is joined."""
+    """Tell whose API is meant. That picks the upstream, and how its base URL is joined.
+
+    `names` has the headers' names in lower case, each on a line of its own.
+    """
     if named in ("openai", "anthropic"):
         return "openai" if named == "openai" else "anthropic"
     # A provider's own header outweighs the dialect, so that its key never goes to another.
     if not (named and dialect):
-        if any(name.lower().startswith("anthropic-") for name in headers):
+        if "\nanthropic-" in names:
             return "anthropic"
         if "x-goog-api-key" in headers:
             return "gemini"
