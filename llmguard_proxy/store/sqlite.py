@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -37,6 +37,9 @@ APPLICATION_ID = int.from_bytes(b"LLMG")
 # A sweep lets other calls run after this many rows.
 BATCH = 300
 
+# Older versions of SQLite take 999 values in a statement.
+KEYS_PER_QUERY = 500
+
 # The most seconds between tries at a locked file. Most locks last well under a millisecond.
 LONGEST_PAUSE = 0.05
 
@@ -62,7 +65,8 @@ SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 
-READ = "SELECT CAST(value AS BLOB) FROM records WHERE key = ? AND expires > ?"
+READ = """SELECT key, CAST(value AS BLOB) FROM (VALUES {})
+    CROSS JOIN records ON key = column1 AND expires > ?"""
 PUT = """INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key)
     DO UPDATE SET expires = ?2, value = ?3"""
 LIST = "INSERT OR REPLACE INTO listings VALUES (?, ?, ?, ?)"
@@ -227,7 +231,8 @@ def _migrate(db: sqlite3.Connection, settings: Settings) -> None:
         db.execute("BEGIN IMMEDIATE")
         if _format(db) == 1:  # Another process may have migrated it before we got the lock.
             now = time.time()
-            values = {key: _value(db, key, now) for key in format_1.counters(settings, now)}
+            keys = [*format_1.counters(settings, now)]
+            values = dict(zip(keys, _values(db, keys, now), strict=True))
             db.execute(sqlite_ledger.CREATE)
             _write(db, format_1.migration(values, settings, now), now)
             db.execute(f"PRAGMA user_version = {FORMAT}")
@@ -261,33 +266,43 @@ def _is_blank(db: sqlite3.Connection, path: Path) -> bool:
 
 
 def _read(db: sqlite3.Connection, keys: Sequence[str]) -> list[bytes | None]:
-    db.execute("BEGIN")
+    if len(keys) > KEYS_PER_QUERY:  # Several queries see one instant only inside a transaction.
+        db.execute("BEGIN")
     try:
-        now = time.time()
-        return [_value_if_whole(db, key, now) for key in keys]
+        return _values_if_whole(db, keys, time.time())
     finally:
         db.rollback()  # SQLite refuses to commit a transaction that has met a damaged page
 
 
-def _value_if_whole(db: sqlite3.Connection, key: str, now: float) -> bytes | None:
+def _values_if_whole(db: sqlite3.Connection, keys: Sequence[str], now: float) -> list[bytes | None]:
     try:
-        return _value(db, key, now)
+        return _values(db, keys, now)
     except sqlite3.DatabaseError as error:
-        if _is(error, "SQLITE_CORRUPT"):
-            return UNREADABLE
-        raise
+        if not _is(error, "SQLITE_CORRUPT"):
+            raise
+    if len(keys) == 1:
+        return [UNREADABLE]
+    return [value for key in keys for value in _values_if_whole(db, [key], now)]
 
 
-def _value(db: sqlite3.Connection, key: str, now: float) -> bytes | None:
-    row = db.execute(READ, (key, now)).fetchone()
-    return row[0] if row else None
+def _values(db: sqlite3.Connection, keys: Sequence[str], now: float) -> list[bytes | None]:
+    found: dict[str, bytes] = {}
+    for start in range(0, len(keys), KEYS_PER_QUERY):
+        some = keys[start : start + KEYS_PER_QUERY]
+        found.update(db.execute(_read_query(len(some)), (*some, now)))
+    return list(map(found.get, keys))
+
+
+@cache
+def _read_query(keys: int) -> str:
+    return READ.format(", ".join(["(?)"] * keys))
 
 
 def _commit(db: sqlite3.Connection, change: Change) -> bool:
     with db:
         db.execute("BEGIN IMMEDIATE")
         now = time.time()
-        if any(_value(db, key, now) != value for key, value in change.expect.items()):
+        if _values(db, [*change.expect], now) != [*change.expect.values()]:
             return False
         _write(db, change, now)
     return True
@@ -301,10 +316,9 @@ def _write(db: sqlite3.Connection, change: Change, now: float) -> None:
         else:
             db.execute(PUT, (key, expires, value))
     for key, amount in change.add.items():
-        db.execute(
-            ADD,
-            (key, now + change.keep_counters.get(key, COUNTER_SECONDS), min(amount, LARGEST), now),
-        )
+        until = now + change.keep_counters.get(key, COUNTER_SECONDS)
+        db.execute(ADD, (key, until, min(amount, LARGEST), now))
     if listing := change.listing:
         db.execute(LIST, (listing.id, expires, listing.state, listing.seen))
-    sqlite_ledger.write(db, change, now)
+    if change.ledger:
+        sqlite_ledger.write(db, change, now)

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from msgspec.json import Decoder, encode
@@ -24,23 +24,30 @@ COLUMNS = ", ".join(Figures._fields)
 
 CREATE = f"CREATE TABLE ledger (key TEXT PRIMARY KEY, expires REAL, {COLUMNS}) WITHOUT ROWID"
 # A sum that overflows becomes a float, which the cast turns into the largest integer.
-SUMS = ", ".join(f"{name} = CAST({name} + excluded.{name} AS INTEGER)" for name in Figures._fields)
-ADD = f"""INSERT INTO ledger VALUES (?, ?{", ?" * len(Figures._fields)})
-    ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, {SUMS}"""
-HAS_ROOM = f"""SELECT 1 WHERE EXISTS (SELECT 1 FROM ledger WHERE key = ?1)
-    OR (SELECT count(*) FROM ledger WHERE key > ?2 AND key < ?2 || '~') < {MAX_ROWS}"""
+SUMS = ", ".join(f"{name} = CAST({name} + ? AS INTEGER)" for name in Figures._fields)
+ADD = f"UPDATE ledger SET {SUMS}, expires = ? WHERE key = ?"
+BEGIN_ROW = f"INSERT OR IGNORE INTO ledger VALUES (?, 0{', 0' * len(Figures._fields)})"
+COUNT = "SELECT count(*) FROM ledger WHERE key > ?1 AND key < ?1 || '~'"
 READ = f"""SELECT key, {COLUMNS} FROM ledger WHERE key > ? AND key < ? AND expires > ?
     ORDER BY key LIMIT {ROWS_PER_READ}"""
 
 
 def write(db: sqlite3.Connection, change: Change, now: float) -> None:
     for (hour, labels), figures in change.ledger.items():
-        key = _prefix(hour) + labels.as_json()
-        of_client = f"{_prefix(hour)}[{encode(labels.client).decode()},"
-        if not db.execute(HAS_ROOM, (key, of_client)).fetchall():
-            key = _prefix(hour) + labels.as_excess().as_json()
-        amounts = (max(-LARGEST, min(figure, LARGEST)) for figure in figures)
-        db.execute(ADD, (key, now + change.keep_ledger, *amounts))
+        amounts: Sequence[int] = figures
+        if max(map(abs, figures)) > LARGEST:
+            amounts = [max(-LARGEST, min(figure, LARGEST)) for figure in figures]
+        values = *amounts, now + change.keep_ledger
+        if not db.execute(ADD, (*values, _prefix(hour) + labels.as_json())).rowcount:
+            db.execute(ADD, (*values, _begin_row(db, hour, labels)))
+
+
+def _begin_row(db: sqlite3.Connection, hour: int, labels: Labels) -> str:
+    """Make the row for these labels, or the one for its client's excess, and give its key."""
+    [(rows,)] = db.execute(COUNT, (f"{_prefix(hour)}[{encode(labels.client).decode()},",))
+    key = _prefix(hour) + (labels if rows < MAX_ROWS else labels.as_excess()).as_json()
+    db.execute(BEGIN_ROW, (key,))
+    return key
 
 
 async def read(run: Callable[..., Awaitable[list[Any]]], start: int, end: int) -> Batches:
