@@ -362,6 +362,10 @@ class Settings(Policy):
     admin: Admin = _setting(Admin(), "The admin API and the console.")
     traces: Tracing = _setting(Tracing(), "An OpenTelemetry span for each model call.")
 
+    def __hash__(self) -> int:
+        """Let a cache tell one version of the settings from the next. None is ever changed."""
+        return id(self)
+
     @cached_property
     def policies(self) -> dict[str | None, Policy]:
         """Each profile laid over the base settings; None is the base alone."""

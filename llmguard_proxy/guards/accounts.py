@@ -12,6 +12,8 @@ from msgspec import Struct
 from llmguard_proxy.config.models import Cap, Settings
 from llmguard_proxy.domain import Reason, digest, picodollars
 
+FIRST_DAY = date(1970, 1, 1).toordinal()
+
 
 class Amount(Struct, frozen=True):
     """What is spent or held."""
@@ -57,7 +59,7 @@ def hour_at(now: float, zone: tzinfo) -> int:
 
 
 def _day(moment: datetime) -> int:
-    return (moment.date() - date(1970, 1, 1)).days
+    return moment.toordinal() - FIRST_DAY
 
 
 def _month(moment: datetime) -> int:
@@ -89,15 +91,18 @@ class Account(Struct, frozen=True):
     zone: tzinfo = UTC
 
     def key(self, now: float, part: str) -> str:
-        """Name a shared account's "tokens", "cost" or "told" in the store, for that period."""
-        assert self.period
-        number = self.period.number(datetime.fromtimestamp(now, self.zone))
-        return f"{self.period.prefix}:{number}:{self._owned(part)}"
+        """Name a record of a shared account for that period, such as "told"."""
+        return f"{self._period_key(now)}:{part}{self._owner()}"
+
+    def counter_keys(self, now: float) -> tuple[str, str]:
+        """Name the counters of a shared account's tokens and cost in that period."""
+        period, owner = self._period_key(now), self._owner()
+        return f"{period}:tokens{owner}", f"{period}:cost{owner}"
 
     @property
     def leases_key(self) -> str:
         assert self.period
-        return f"{self.period.prefix}:{self._owned('leases')}"
+        return f"{self.period.prefix}:leases{self._owner()}"
 
     @property
     def section(self) -> str:
@@ -106,9 +111,12 @@ class Account(Struct, frozen=True):
         client = f"clients.{self.client}." if self.client else ""
         return f"{client}{'' if self.user is None else 'each_user.'}{self.period.name}"
 
-    def _owned(self, part: str) -> str:
-        user = "" if self.user is None else f"-{digest(self.user)}"
-        return f"{part}{user}:{self.client}"
+    def _period_key(self, now: float) -> str:
+        assert self.period
+        return f"{self.period.prefix}:{self.period.number(datetime.fromtimestamp(now, self.zone))}"
+
+    def _owner(self) -> str:
+        return f":{self.client}" if self.user is None else f"-{digest(self.user)}:{self.client}"
 
 
 class Hold(Struct, frozen=True):

@@ -49,7 +49,11 @@ def judge(account: Account, spent: Amount, now: float, unpriced: str = "") -> Ve
 
 
 def is_full(amount: Amount, caps: Caps) -> bool:
-    return any(used >= limit for _, used, limit in gauges(amount, caps))
+    return (
+        (caps.tokens is not None and amount.tokens >= caps.tokens)
+        or (caps.cost is not None and amount.cost >= caps.cost)
+        or (caps.calls is not None and amount.calls >= caps.calls)
+    )
 
 
 def shares_passed(account: Account, spent: Amount, shares: Sequence[float]) -> list[Share]:
@@ -64,6 +68,8 @@ def shares_passed(account: Account, spent: Amount, shares: Sequence[float]) -> l
 
 def first_time(passed: list[Share], given: Sequence[str]) -> tuple[list[Share], list[str]]:
     """Give the highest new share of each limit, and the marks of all the new ones."""
+    if not passed:
+        return [], []
     new = [share for share in passed if share.mark not in given]
     return [*{share.verdict.reason: share for share in new}.values()], [s.mark for s in new]
 

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from llmguard_proxy.domain import Verdict
 from llmguard_proxy.events import Faulted, Report
-from llmguard_proxy.guards.accounts import NO_CAPS, Hold, shared_accounts
+from llmguard_proxy.guards.accounts import Account, Hold
 from llmguard_proxy.guards.loops import resends
 from llmguard_proxy.guards.loops.resends import Resent
 from llmguard_proxy.sessions import Admission, CallInfo
 from llmguard_proxy.sessions.history import notes, watch
 from llmguard_proxy.sessions.history.advance import Advanced, History
-from llmguard_proxy.sessions.identity.recognise import Place, open_session
+from llmguard_proxy.sessions.identity.recognise import HasParent, Place, open_session
 from llmguard_proxy.sessions.policy import chat_command, telling, waiting
 from llmguard_proxy.sessions.policy.decision import (
     IN_EVERY_MODE,
@@ -49,6 +49,7 @@ class Admitting(Struct, frozen=True):
 
     call: CallInfo
     place: Place
+    capped: Sequence[Account]  # the shared accounts that it is expected to be judged by
     history: History | None  # None if the body could not be read
     holds: Holds
     pricer: Pricer
@@ -64,7 +65,7 @@ class Admitting(Struct, frozen=True):
         facts = replace(
             facts,
             thread=advanced and advanced.thread,
-            new_subagent=await self._is_new_subagent(tx, facts),
+            new_subagent=facts.subagent and not await tx.read(self._subagent_key, int),
             loops=self._find_loops(tx, facts, advanced),
         )
         conversation = self.history.conversation if self.history else None
@@ -102,17 +103,19 @@ class Admitting(Struct, frozen=True):
         return replace(self._admission(facts, decision), notes={n.turn: n.text for n in found})
 
     def _admission(self, facts: Facts, decision: Decision) -> Admission:
-        place, used = replace(self.place, subagent=facts.subagent), facts.session.tokens
+        place = replace(self.place, subagent=facts.subagent, confirmed=True)
+        used = facts.session.tokens
         return Admission(place=place, rules=facts.rules, decision=decision, tokens_used=used)
 
     async def _load(self, tx: Transaction) -> Facts:
         call, id = self.call, self.place.session
         client, user = call.caller.client, call.caller.user
-        capped = [a for a in shared_accounts(client, user, tx.settings) if a.caps != NO_CAPS]
         keys = [session_key(id), thread_key(id, self.place.thread), resent_key(call.fingerprint)]
         keys += self.history.watch_keys if self.history else ()
-        await tx.load([*keys, *shared_keys(capped, client, tx.now)])
+        await tx.load([*keys, *shared_keys(self.capped, client, tx.now)])
         session = await open_session(tx, id, call.caller)
+        if session.parent and call.caller.is_named and not self.place.confirmed:
+            raise HasParent
         session.job, session.user, subagent = call.job, user, self._hear_caller(session)
         self.on_rules(rules := rules_for(session, tx.settings))
         # A request may leave the model to a stored prompt; the session's last answer named it.
@@ -121,8 +124,8 @@ class Admitting(Struct, frozen=True):
         return Facts(
             session=session,
             rules=rules,
-            shared=await read_balances(tx, rules.capped, client),
-            client_stopped=(await read_client(tx, client)).stopped,
+            shared=await read_balances(tx, rules.capped, client) if rules.capped else {},
+            client_stopped=bool(client) and (await read_client(tx, client)).stopped,
             unpriced=self.pricer.unpriced(model, call.base_url) if needs_price else "",
             subagent=subagent,
         )
@@ -156,9 +159,6 @@ class Admitting(Struct, frozen=True):
         if advanced.new_run and not facts.subagent:
             session.told = telling.rearmed(session.told)
         return advanced
-
-    async def _is_new_subagent(self, tx: Transaction, facts: Facts) -> bool:
-        return facts.subagent and not await tx.read(self._subagent_key, int)
 
     @property
     def _subagent_key(self) -> str:
@@ -209,7 +209,7 @@ def _enter_in_session(
     if decision.wait and decision.verdict:
         who = waiting.who_waits(decision.verdict, facts.thread)
         session.waits = waiting.with_wait(session.waits, who, decision.wait)
-    elif decision.action == "forward":
+    elif decision.action == "forward" and session.waits:
         label = facts.thread.label if facts.thread else ""
         session.waits = waiting.without(session.waits, waiting.EVERYONE, label)
     if suspect := next((v for v in facts.loops if v.stop and v.detector == "suspect"), None):

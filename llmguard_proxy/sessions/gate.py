@@ -15,7 +15,7 @@ from llmguard_proxy.sessions.admit import Admitting
 from llmguard_proxy.sessions.history.advance import History
 from llmguard_proxy.sessions.identity import owners, recognise
 from llmguard_proxy.sessions.identity.locate import locate
-from llmguard_proxy.sessions.identity.recognise import Place
+from llmguard_proxy.sessions.identity.recognise import HasParent, Place
 from llmguard_proxy.sessions.known_stops import KnownStops
 from llmguard_proxy.sessions.policy.decision import (
     IN_EVERY_MODE,
@@ -178,14 +178,15 @@ class GatedCall:
         ending = _ending(error, self.admission) if 0 < self.outcome.status < 300 else None
         status = self.outcome.status or refused
         await self._settle(replace(self.outcome, status=status, ending=ending))
-        await self._record_owner()
+        if self.call.kind == "other":
+            await self._record_owner()
         if cut:
             raise cut from None
 
     async def _record_owner(self) -> None:
         """Give a conversation that this call has made to its client."""
         answer, client = self.outcome.answer, self.call.caller.client
-        if client and self.call.kind == "other" and answer and answer.history_id:
+        if client and answer and answer.history_id:
             try:
                 await self._db.transact(partial(owners.record, client, answer.history_id))
             except StoreError as error:
@@ -218,23 +219,13 @@ class GatedCall:
 
     async def _admit(self, conversation: Conversation | None) -> None:
         """Set `admission`. If the store or a guard fails, the call goes through unguarded."""
-        gate, db, call, history = self._gate, self._db, self.call, None
+        db, call = self._db, self.call
         try:
-            if not (place := self.admission.place).confirmed:
-                place = replace(await locate(db, call, conversation, place), confirmed=True)
-                self.admission = replace(self.admission, place=place)
-            if conversation:
-                history = History(conversation, place, call.caller, call.input_tokens)
-            admitting = Admitting(
-                call, place, history, gate.holds, gate.pricer, db.report, self._use
-            )
-            if call.kind == "step":
-                await gate.settlements.pay(place.session)
-                self.admission = await self._admit_step(admitting)
-                gate.known_stops.learn(call, self.admission, db.clock())
-            elif call.kind == "other" or call.caller.is_named or history:
-                self.admission = await db.transact(admitting.other)
-            return
+            guess = self.admission.place
+            try:
+                await self._place_and_judge(conversation, guess, bool(call.caller.parent))
+            except HasParent:
+                await self._place_and_judge(conversation, guess, has_parent=True)
         except Refusal:
             raise
         except Contended:
@@ -249,9 +240,31 @@ class GatedCall:
                 raise Refusal(503, "store_unavailable", message) from None
         except Exception as error:
             db.report(Faulted("admitting a call", error))
-        if history:
-            notes = {note.turn: note.text for note in history.stored_notes}
+
+    async def _place_and_judge(
+        self, conversation: Conversation | None, place: Place, has_parent: bool
+    ) -> None:
+        gate, db, call, history = self._gate, self._db, self.call, None
+        if not place.confirmed:
+            place = await locate(db, call, conversation, place, has_parent=has_parent)
+            self.admission = replace(self.admission, place=place)
+        if conversation:
+            history = History(conversation, place, call.caller, call.input_tokens)
+        capped = self.admission.rules.capped
+        admitting = Admitting(
+            call, place, capped, history, gate.holds, gate.pricer, db.report, self._use
+        )
+        try:
+            if call.kind == "step":
+                await gate.settlements.pay(place.session)
+                self.admission = await self._admit_step(admitting)
+                gate.known_stops.learn(call, self.admission, db.clock())
+            elif call.kind == "other" or call.caller.is_named or history:
+                self.admission = await db.transact(admitting.other)
+        except Exception:
+            notes = {note.turn: note.text for note in history.stored_notes} if history else {}
             self.admission = replace(self.admission, notes=notes)
+            raise
 
     def _keep_known_stop(self) -> None:
         verdict = self._gate.known_stops.find(self.call, self.admission, self._db.clock())

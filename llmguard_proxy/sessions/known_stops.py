@@ -18,7 +18,10 @@ class KnownStops:
 
     def learn(self, call: CallInfo, admission: Admission, now: float) -> None:
         """Remember the stop that a model call met, or forget those that it has passed."""
-        keys, decision = _keys(call, admission, now), admission.decision
+        decision = admission.decision
+        if decision.action == "forward" and not self._known:
+            return
+        keys = _keys(call, admission, now)
         if decision.action == "forward":
             for key in keys.values():
                 self._known.pop(key, None)

@@ -95,7 +95,8 @@ def rules_of(session: Session, settings: Settings) -> Rules:
     if session.job:
         with suppress(ValidationError):  # a newer release may have stored settings that we lack
             own = rules_for(session, Settings.model_validate(session.job.settings))
-            return replace(own, shared=rules.shared)
+            caps_cost = own.caps_cost or any(a.caps.cost is not None for a in rules.capped)
+            return replace(own, shared=rules.shared, capped=rules.capped, caps_cost=caps_cost)
     return rules
 
 

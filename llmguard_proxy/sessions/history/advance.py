@@ -73,7 +73,8 @@ class History:
         before = found.thread.turns, found.thread.tail, found.thread.said
         filed, restarts = ([], set()) if found.known else await self._look_up(tx)
         thread, new_run = await self._read(found, restarts, settings, tx.now)
-        self.stored_notes = thread.notes = notes.merged(thread.notes, filed)
+        if thread.notes or filed:
+            self.stored_notes = thread.notes = notes.merged(thread.notes, filed)
         thread.resumes, thread.subagent = session.resumes, subagent
         continuity.remember(tx, session, replace(found, thread=thread), self.conversation)
         tx.put(thread_key(session.id, found.id), thread)

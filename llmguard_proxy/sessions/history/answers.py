@@ -7,7 +7,6 @@ from llmguard_proxy.guards import loops
 from llmguard_proxy.sessions.history import threads, watch
 from llmguard_proxy.sessions.history.watch import Watch, Watched
 from llmguard_proxy.sessions.identity.proofs import Proof, proof_of
-from llmguard_proxy.sessions.state.fingerprints import answer_mark
 from llmguard_proxy.sessions.state.records import Reply, Thread, note_key, reply_key
 from llmguard_proxy.sessions.state.transaction import Transaction
 
@@ -35,9 +34,8 @@ class Position(Struct, frozen=True, kw_only=True):
 class Answered(Struct, frozen=True, kw_only=True):
     """An answer, reduced to hashes. The last three are set only for one that the provider keeps."""
 
-    mark: str
     proof: Proof
-    calls: tuple[tuple[str, loops.CallFingerprint], ...]  # by hashed id
+    calls: list[tuple[str, loops.CallFingerprint]]  # by hashed id
     watched: Watched
     finishes: bool
     key: str = ""  # of its record
@@ -49,9 +47,8 @@ def reduce_answer(answer: Answer, position: Position | None, *, kept: bool) -> A
     kept = bool(answer.id) and (kept or answer.pending)
     calls = answer.calls if kept else answer.calls[:MAX_CALLS]
     return Answered(
-        mark=answer_mark(answer),
         proof=proof_of(answer),
-        calls=tuple((digest(call.id), loops.fingerprint_call(call, None)) for call in calls),
+        calls=[(digest(call.id), loops.fingerprint_call(call, None)) for call in calls],
         watched=watch.read_answer(position.watch, answer) if position else Watched(),
         finishes=threads.finishes(answer.calls),
         key=reply_key(answer.id) if kept else "",
@@ -66,11 +63,11 @@ def record_answer(
     """Record when the provider answered the thread's newest step, and file that step's note."""
     if not position.compaction and thread.turns == position.turns:
         thread.answer = [call for _, call in answered.calls[:MAX_CALLS]]
-        thread.last_text = "" if answered.calls else answered.mark
+        thread.last_text = "" if answered.calls else answered.proof.mark
         goes_on = bool(answered.calls) or thread.acts_in_text
         thread.answered_at, thread.at_work = at, goes_on and not answered.finishes
     if position.history:
-        tx.put(note_key(position.history, answered.mark), position.note)
+        tx.put(note_key(position.history, answered.proof.mark), position.note)
 
 
 def keep_reply(

@@ -6,7 +6,7 @@ from llmguard_proxy.config.models import Loops
 from llmguard_proxy.domain import Answer, Conversation, Verdict, digest
 from llmguard_proxy.guards import loops
 from llmguard_proxy.guards.loops import compactions, suspect
-from llmguard_proxy.guards.loops.suspect import Sign, Standstill
+from llmguard_proxy.guards.loops.suspect import Sign
 from llmguard_proxy.sessions.identity.recognise import Place
 from llmguard_proxy.sessions.state.records import Progress, Session, progress_keys
 from llmguard_proxy.sessions.state.transaction import Transaction
@@ -53,11 +53,12 @@ def start_again_if_asked(
 
 
 def judge(tx: Transaction, watch: Watch, settings: Loops) -> Verdict | None:
-    records = _records(tx, watch.keys)
     if watch.sample is not None:
-        return compactions.judge(compactions.count(records[0].compactions, watch.sample), settings)
-    if watch.sign is None or settings.suspect == "ignore":
+        own, _ = _records(tx, watch.keys)
+        return compactions.judge(compactions.count(own.compactions, watch.sample), settings)
+    if watch.sign is None or not watch.is_old or settings.suspect == "ignore":
         return None
+    records = _records(tx, watch.keys)
     found = [suspect.judge(each.standstill, watch.sign, settings, tx.now) for each in records]
     return max(filter(None, found), key=lambda verdict: verdict.stop, default=None)
 
@@ -76,8 +77,10 @@ def mark_told(tx: Transaction, watch: Watch, settings: Loops) -> str:
 
 
 def is_old(tx: Transaction, keys: tuple[str, str], sign: Sign | None) -> bool:
-    standstills: list[Standstill] = [progress.standstill for progress in _records(tx, keys)]
-    return sign is not None and not all(suspect.is_news(each, sign) for each in standstills)
+    if sign is None:
+        return False
+    own, shared = _records(tx, keys)
+    return not (suspect.is_news(own.standstill, sign) and suspect.is_news(shared.standstill, sign))
 
 
 def read_answer(watch: Watch, answer: Answer) -> Watched:
@@ -104,5 +107,5 @@ def record(tx: Transaction, watch: Watch, watched: Watched, tokens: int, at: flo
             tx.put(key, progress)
 
 
-def _records(tx: Transaction, keys: tuple[str, str]) -> list[Progress]:
-    return [tx.get(key, Progress) or Progress() for key in keys]
+def _records(tx: Transaction, keys: tuple[str, str]) -> tuple[Progress, Progress]:
+    return tx.get(keys[0], Progress) or Progress(), tx.get(keys[1], Progress) or Progress()

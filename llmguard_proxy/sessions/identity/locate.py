@@ -28,9 +28,12 @@ class Call(Protocol):
 
 
 async def locate(
-    db: Database, call: Call, conversation: Conversation | None, place: Place
+    db: Database, call: Call, conversation: Conversation | None, place: Place, *, has_parent: bool
 ) -> Place:
-    """Correct the first guess at a call's place with what the store knows."""
+    """Correct the first guess at a call's place with what the store knows.
+
+    A named session with no known parent stays unconfirmed: admitting reads its record anyway.
+    """
     caller = call.caller
     # A request whose history is not read may still name the answer that it goes on from.
     named = conversation.previous if conversation else next(iter(call.builds_on), None)
@@ -42,9 +45,11 @@ async def locate(
     if previous and (reply := await recognise.find_reply(db.begin(), caller, previous)):
         place = replace(place, reply=reply)
         if call.polled or not caller.is_named:  # a background job is charged where it began
-            return replace(place, session=reply.session)
-    if caller.is_named:
+            return replace(place, session=reply.session, confirmed=True)
+    if has_parent:
         place = await db.transact(partial(recognise.join_parent, place=place, caller=caller))
+    if has_parent or not caller.is_named:
+        place = replace(place, confirmed=True)
     if previous or not (conversation and call.kind == "step"):
         return place
     return await joins.join(db, place, caller, conversation)

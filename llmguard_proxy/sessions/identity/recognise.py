@@ -44,6 +44,10 @@ class Place(Struct, frozen=True, kw_only=True):
         return digest(self.thread_name, self.root)[:12]
 
 
+class HasParent(Exception):
+    """The call names no parent, but its session has joined one before."""
+
+
 def new_session_id() -> str:
     return f"auto-{secrets.token_hex(6)}"
 

@@ -216,8 +216,9 @@ def _call_verdicts(
         finding = f"This session has reached its limit of {limit:,} subagents."
         yield Verdict("subagent_limit", True, finding, budget.WRAP_UP, "limits.session_subagents")
     if thread and conversation:
-        freed = _frees_run(thread, conversation, now)
-        yield from (v for v in run_verdicts(thread, rules, now) if v.until or not freed)
+        for verdict in run_verdicts(thread, rules, now):
+            if verdict.until or not _frees_run(thread, conversation, now):
+                yield verdict
     for verdict in facts.loops if rules.watches_loops else ():
         if verdict.detector != "suspect" or rules.policy.loops.suspect == "stop":
             yield verdict
@@ -292,6 +293,8 @@ def _forward_with_nudges(found: list[Verdict], facts: Facts, now: float) -> Deci
     for limit in facts.rules.deadlines[:1]:
         of_budget += deadline.shares_passed(limit, now, limits.nudge_at)
     of_run = [] if "steps" in facts.rules.lifted else steps.shares_passed(run.answers + 1, limits)
+    if not (of_budget or of_run or facts.rules.deadlines):
+        return _forward(found, facts.rules)
     if facts.subagent:  # it must not use up the nudge that its parent should get
         of_budget, of_run = [], of_budget + of_run
     for_session, session_marks = budget.first_time(of_budget, facts.session.nudged)

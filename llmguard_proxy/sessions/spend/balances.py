@@ -11,7 +11,7 @@ from llmguard_proxy.sessions.state.transaction import Transaction
 
 def shared_keys(accounts: Iterable[Account], client: str, now: float) -> list[str]:
     """List the keys of shared accounts. Read them together, so that spend and leases agree."""
-    keys = [k for a in accounts for k in (a.key(now, "tokens"), a.key(now, "cost"), a.leases_key)]
+    keys = [k for a in accounts for k in (*a.counter_keys(now), a.leases_key)]
     return [*keys, client_key(client)] if client else keys
 
 
@@ -26,7 +26,7 @@ async def read_balances(
     await tx.load(shared_keys(accounts, client, tx.now))
     added, balances = (await read_client(tx, client)).added, {}
     for account in accounts:
-        spent = [tx.get(account.key(tx.now, part), int) or 0 for part in ("tokens", "cost")]
+        spent = [tx.get(key, int) or 0 for key in account.counter_keys(tx.now)]
         if added and (more := added.get(account.key(tx.now, "added"))):
             tokens, cost = account.caps.tokens, account.caps.cost
             account = replace(

@@ -111,7 +111,7 @@ def enter(tx: Transaction, session: Session, bill: Bill) -> Charge:
         tx.add_to_ledger(ledger.booked_row(booking), Figures(calls=1))
     session.cost_estimated |= charge.cost_estimated
     if entry:
-        if entry.status < 400:
+        if entry.status < 400 and session.waits:
             session.waits = waiting.without(session.waits, waiting.FOR_PROVIDER)
         session.model = bill.model or session.model
         session.calls += bill.call.kind == "step"
@@ -157,8 +157,9 @@ def _add(
     session.peak_cost = max(cost or 0, int(session.peak_cost * PEAK_FADE))
     for account in bill.charge.accounts:
         if account.period and (kept := account.period.kept.total_seconds()):
-            tx.add(account.key(bill.at, "tokens"), tokens * times, kept)
-            tx.add(account.key(bill.at, "cost"), (cost or 0) * times, kept)
+            of_tokens, of_cost = account.counter_keys(bill.at)
+            tx.add(of_tokens, tokens * times, kept)
+            tx.add(of_cost, (cost or 0) * times, kept)
     figures = ledger.figures_of(usage, tokens, cost, over_limit=booking.over_limit)
     tx.add_to_ledger(ledger.booked_row(booking), figures if times > 0 else figures.negated())
     return tokens

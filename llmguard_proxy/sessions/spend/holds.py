@@ -9,6 +9,7 @@ further calls too, and takes their holds from that spare room without a write.
 import asyncio
 import secrets
 from collections.abc import Iterable
+from functools import partial
 
 from msgspec import Struct
 
@@ -72,10 +73,10 @@ class Holds:
         for account, spent in facts.shared.items():
             if not await self._take_shared(tx, account, spent, amount):
                 raise MustWait(account.leases_key)
-            tx.undo.callback(self.release, Hold(amount, (account.leases_key,)))
+            tx.undo.append(partial(self.release, Hold(amount, (account.leases_key,))))
         self._add(key, amount)
-        tx.undo.callback(self.release, Hold(amount, (key,)))
-        tx.undo.callback(self.to_rewrite.add, session.id)
+        tx.undo.append(partial(self.release, Hold(amount, (key,))))
+        tx.undo.append(partial(self.to_rewrite.add, session.id))
         self.write_lease(session, tx.now)
         return Hold(amount, keys)
 
@@ -97,7 +98,7 @@ class Holds:
 
         async def write(tx: Transaction) -> None:
             self.to_rewrite.discard(id)
-            tx.undo.callback(self.to_rewrite.add, id)
+            tx.undo.append(partial(self.to_rewrite.add, id))
             if stored := await tx.read(session_key(id), Session):
                 stored.seen = tx.now
                 self.write_lease(stored, tx.now)

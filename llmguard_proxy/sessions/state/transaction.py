@@ -5,8 +5,9 @@ import random
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
+from itertools import filterfalse
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -78,11 +79,14 @@ class Database:
         """Do the work and commit it. If another process was first, do it again from the start."""
         for lost in range(MAX_TRIES):
             tx = Transaction(self)
-            with tx.undo:
+            try:
                 result = await work(tx)
                 if await self._commit(tx):
-                    tx.undo.pop_all()
+                    tx.undo.clear()
                     return result
+            finally:
+                while tx.undo:
+                    tx.undo.pop()()
             await asyncio.sleep(random.uniform(0, min(lost / 1000, LONGEST_PAUSE)))
         raise Contended(f"other processes changed the same records first, {MAX_TRIES} times")
 
@@ -139,14 +143,14 @@ class Transaction:
     def __init__(self, db: Database) -> None:
         self._db, self.now, self.settings = db, db.clock(), db.settings()
         self.events: list[Event] = []  # reported once the commit is known to have been made
-        self.undo = ExitStack()  # run unless it is
+        self.undo: list[Callable[[], object]] = []  # called, last first, unless it is
         self._stored: dict[str, bytes | None] = {}
         self._records: dict[str, Any] = {}
         days = self.settings.sessions.expire_after_days
         self._change = Change(float("inf") if days is None else days * 86_400)
 
     async def load(self, keys: Iterable[str]) -> None:
-        if missing := [key for key in keys if key not in self._stored]:
+        if missing := [*filterfalse(self._stored.__contains__, keys)]:
             values = await self._db.use(self._db.store.read, missing)
             self._stored.update(zip(missing, values, strict=True))
 
@@ -155,11 +159,11 @@ class Transaction:
         if key not in self._records:
             raw = self._stored[key]
             self._records[key] = None if raw is None else self._decode(key, raw, kind)
-        record: T | None = self._records[key]
-        return record
+        return self._records[key]  # type: ignore[no-any-return]
 
     async def read(self, key: str, kind: type[T]) -> T | None:
-        await self.load([key])
+        if key not in self._stored:
+            await self.load([key])
         return self.get(key, kind)
 
     def put(self, key: str, record: object) -> None:
@@ -187,7 +191,8 @@ class Transaction:
 
     def add_to_ledger(self, row: Row, figures: Figures) -> None:
         self._change.keep_ledger = self.settings.spend.keep_seconds
-        self._change.ledger[row] = total([self._change.ledger.get(row, Figures()), figures])
+        earlier = self._change.ledger.get(row)
+        self._change.ledger[row] = total([earlier, figures]) if earlier else figures
 
     def swap_session(self, session: Session, *, relist: bool = False) -> None:
         """A session's other records are written only with it, so this one swap guards them all."""
