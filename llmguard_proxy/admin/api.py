@@ -8,9 +8,9 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from llmguard_proxy.admin import views
 from llmguard_proxy.admin.tokens import holder
 from llmguard_proxy.domain import PICO, Json, Refusal, State, picodollars
-from llmguard_proxy.sessions.operator import Operator, Resume
+from llmguard_proxy.sessions.operator import Operator
 from llmguard_proxy.sessions.roster import Filter
-from llmguard_proxy.sessions.standing import Standing
+from llmguard_proxy.sessions.standing import Resume, Standing
 
 
 class Input(BaseModel):
@@ -34,6 +34,14 @@ class ResumeBody(Input):
     add_cost_usd: float = Field(0, ge=0, le=10**6, allow_inf_nan=False)
     request_id: str = Field("", max_length=64)
     seen_stops: int | None = Field(None, ge=0)
+
+    def as_resume(self) -> Resume:
+        return Resume(
+            tokens=self.add_tokens,
+            cost=picodollars(self.add_cost_usd),
+            seen_stops=self.seen_stops,
+            request_id=self.request_id,
+        )
 
 
 class Switch(Input):
@@ -91,13 +99,7 @@ async def stop(operator: Operator, request: web.Request) -> Json:
 
 
 async def resume(operator: Operator, request: web.Request) -> Json:
-    body = await read_body(request, ResumeBody)
-    wanted = Resume(
-        tokens=body.add_tokens,
-        cost=picodollars(body.add_cost_usd),
-        seen_stops=body.seen_stops,
-        request_id=body.request_id,
-    )
+    wanted = (await read_body(request, ResumeBody)).as_resume()
     standing = _known(await operator.resume(id_in(request), wanted, holder(request) or ""))
     return views.describe(standing) | {"message": views.after_resume(standing)}
 

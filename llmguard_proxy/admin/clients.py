@@ -4,7 +4,7 @@ from aiohttp import web
 
 from llmguard_proxy.admin.api import ResumeBody, id_in, read_body
 from llmguard_proxy.admin.tokens import holder
-from llmguard_proxy.domain import Json, Refusal, picodollars
+from llmguard_proxy.domain import Json, Refusal
 from llmguard_proxy.guards.accounts import Account, Amount
 from llmguard_proxy.reporting.text import usd_or_none
 from llmguard_proxy.sessions.clients import Clients, ClientStanding
@@ -26,12 +26,7 @@ async def stop(clients: Clients, request: web.Request) -> Json:
 
 async def resume(clients: Clients, request: web.Request) -> Json:
     more = await read_body(request, ResumeBody)
-    cost, by = picodollars(more.add_cost_usd), holder(request) or ""
-    standing = _known(
-        await clients.resume(
-            id_in(request), more.add_tokens, cost, by, more.request_id, seen_stops=more.seen_stops
-        )
-    )
+    standing = _known(await clients.resume(id_in(request), more.as_resume(), holder(request) or ""))
     return describe(standing) | {"message": _after_resume(standing, more)}
 
 

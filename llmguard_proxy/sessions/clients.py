@@ -19,6 +19,7 @@ from llmguard_proxy.guards.accounts import (
 )
 from llmguard_proxy.sessions.gate import Gate
 from llmguard_proxy.sessions.spend.balances import read_balances, read_client
+from llmguard_proxy.sessions.standing import Resume
 from llmguard_proxy.sessions.state.records import ClientState, client_key, with_request
 from llmguard_proxy.sessions.state.transaction import Transaction
 
@@ -64,24 +65,13 @@ class Clients:
             self._gate.cut_client(name)
         return standing
 
-    async def resume(
-        self,
-        name: str,
-        tokens: int = 0,
-        cost: int = 0,
-        by: str = "",
-        request_id: str = "",
-        *,
-        seen_stops: int | None = None,
-    ) -> ClientStanding | None:
-        """Lift its stop, and add budget to each period that is spent, or else to the fullest.
-
-        A stop that came after `seen_stops` of them is not lifted.
-        """
+    async def resume(self, name: str, resume: Resume, by: str = "") -> ClientStanding | None:
+        """Lift its stop, and add budget to each period that is spent, or else to the fullest."""
+        tokens, cost = resume.tokens, resume.cost
 
         def act(state: ClientState, before: ClientStanding, now: float) -> str:
             keys = [account.key(now, "added") for account in before.balances]
-            state.stopped = state.stopped and seen_stops not in (None, state.stops)
+            state.stopped = state.stopped and resume.seen_stops not in (None, state.stops)
             state.added = {key: added for key, added in state.added.items() if key in keys}
             raised = _to_raise(before.balances, tokens, cost)
             for account in raised:
@@ -92,7 +82,7 @@ class Clients:
                 return f"An operator left a newer stop of the client {name} in place{added}."
             return f"An operator resumed the client {name}{added}."
 
-        return await self._change(name, act, by, request_id)
+        return await self._change(name, act, by, resume.request_id)
 
     async def _change(
         self, name: str, act: Action, by: str, request_id: str = ""

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from datetime import tzinfo
 
-from msgspec import Struct
-
 from llmguard_proxy.domain import PICO, Job, Verdict
 from llmguard_proxy.events import Acted
 from llmguard_proxy.guards.accounts import DAY, Account, Caps
@@ -15,6 +13,7 @@ from llmguard_proxy.sessions.policy.decision import OF_A_RUN, OPERATOR_STOP, Fac
 from llmguard_proxy.sessions.roster import Roster
 from llmguard_proxy.sessions.spend.balances import read_balances, read_client
 from llmguard_proxy.sessions.standing import (
+    Resume,
     Standing,
     read_listed,
     rules_of,
@@ -42,13 +41,6 @@ MAX_LINKS = 8
 
 # It changes the session, which stands as the third argument says, and tells what it did.
 Action = Callable[[Transaction, Session, Standing], str]
-
-
-class Resume(Struct, frozen=True, kw_only=True):
-    tokens: int = 0
-    cost: int = 0
-    seen_stops: int | None = None  # a stop that came after this many is not lifted
-    request_id: str = ""
 
 
 class Operator:

@@ -13,7 +13,7 @@ from llmguard_proxy.sessions.gate import Gate
 from llmguard_proxy.sessions.standing import Standing, read_listed, standing_of
 from llmguard_proxy.sessions.state.records import Wait, session_key
 from llmguard_proxy.sessions.state.transaction import RELIST_SECONDS, Transaction
-from llmguard_proxy.store.interface import Damaged
+from llmguard_proxy.store.interface import Damaged, Listing
 
 # Sessions are read this many at a time, and calls get their turn in between.
 BATCH = 200
@@ -79,8 +79,8 @@ class Roster:
         async with self._counting:
             if (began := time.monotonic()) >= self._counts_until:
                 total, stopped = sum((await self._db.store.count()).values()), 0
-                async for batch in self._newest(Filter(state="stopped"), None):
-                    standings = await self._standings([id for id, _ in batch])
+                async for listings in self._listings("stopped", None):
+                    standings = await self._standings([each.id for each in listings])
                     stopped += sum(standing.state == "stopped" for standing in standings)
                 self._counts = {"active": max(0, total - stopped), "stopped": stopped}
                 took = time.monotonic() - began
@@ -105,13 +105,20 @@ class Roster:
         # A raised limit frees a session without a write, so "active" cannot trust the listing.
         listed: State | None = "stopped" if wanted.state == "stopped" else None
         oldest = (wanted.since - RELIST_SECONDS) * 1_000_000
-        while listings := await self._db.store.recent(listed, before, BATCH):
+        async for listings in self._listings(listed, before):
             places = {session_key(each.id): each.seen for each in listings}
             await (tx := self._db.begin()).load(places)
             briefs = ((_brief(tx, key), place) for key, place in places.items())
             yield [(brief, place) for brief, place in briefs if brief and _may_fit(brief, wanted)]
-            if (before := listings[-1].seen) < oldest:
+            if listings[-1].seen < oldest:
                 return
+
+    async def _listings(
+        self, state: State | None, before: int | None
+    ) -> AsyncIterator[list[Listing]]:
+        while listings := await self._db.store.recent(state, before, BATCH):
+            yield listings
+            before = listings[-1].seen
             await asyncio.sleep(0)
 
     async def _standings(self, ids: Sequence[str]) -> list[Standing]:

@@ -1,8 +1,10 @@
 """How a session stands under today's settings, which may have changed since its last call."""
 
 from contextlib import suppress
+from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.json import decode, encode
 from msgspec.structs import replace
 from pydantic import ValidationError
 
@@ -56,6 +58,15 @@ class Standing(Struct, kw_only=True):
         return None if self.session.unpriced_calls else self.session.cost
 
 
+class Resume(Struct, frozen=True, kw_only=True):
+    """An operator's request to let a session or a client go on."""
+
+    tokens: int = 0
+    cost: int = 0
+    seen_stops: int | None = None  # a stop that came after this many is not lifted
+    request_id: str = ""
+
+
 async def read_listed(tx: Transaction, id: str) -> Session | None:
     """Give the session, unless it is only a subagent's link to its parent."""
     session = await tx.read(session_key(id), Session)
@@ -69,10 +80,11 @@ async def standing_of(tx: Transaction, pricer: Pricer, session: Session) -> Stan
     if not earlier and unanswered and unanswered.reason and unanswered.is_over(tx.now):
         earlier = Stop(unanswered.reason, "", tx.now, setting=unanswered.setting)
     if not earlier:
-        return _standing(tx, session, rules, None, None)
+        return _standing(tx, session, rules)
     thread = earlier.thread if earlier.reason in OF_A_RUN else ""
     verdicts = await _verdicts(tx, pricer, session, rules, earlier, thread)
-    return _standing(tx, session, rules, next(filter(is_reached, verdicts), None), earlier)
+    reached = next(filter(is_reached, verdicts), None)
+    return _standing(tx, session, rules, reached, earlier.at, earlier.thread)
 
 
 async def standing_after_change(
@@ -85,8 +97,8 @@ async def standing_after_change(
         thread = session.stop.thread
     verdicts = await _verdicts(tx, pricer, session, rules, earlier, thread)
     stops = (v for v in verdicts if (is_reached(v) if earlier else v.stop and not asks(v, rules)))
-    since = Stop("operator", "", earlier.at if earlier else tx.now, thread)
-    return _standing(tx, session, rules, next(stops, None), since)
+    since = earlier.at if earlier else tx.now
+    return _standing(tx, session, rules, next(stops, None), since, thread)
 
 
 def rules_of(session: Session, settings: Settings) -> Rules:
@@ -94,18 +106,28 @@ def rules_of(session: Session, settings: Settings) -> Rules:
     rules = rules_for(session, settings)
     if session.job:
         with suppress(ValidationError):  # a newer release may have stored settings that we lack
-            own = rules_for(session, Settings.model_validate(session.job.settings))
+            own = rules_for(session, _job_settings(encode(session.job.settings)))
             caps_cost = own.caps_cost or any(a.caps.cost is not None for a in rules.capped)
             return replace(own, shared=rules.shared, capped=rules.capped, caps_cost=caps_cost)
     return rules
 
 
+@lru_cache(maxsize=64)  # A list of sessions has many jobs with the same settings.
+def _job_settings(stored: bytes) -> Settings:
+    return Settings.model_validate(decode(stored))
+
+
 def _standing(
-    tx: Transaction, session: Session, rules: Rules, verdict: Verdict | None, since: Stop | None
+    tx: Transaction,
+    session: Session,
+    rules: Rules,
+    verdict: Verdict | None = None,
+    since: float = 0,
+    thread: str = "",
 ) -> Standing:
     in_flight = held_in(session.leases, tx.now).calls
-    if verdict and since:
-        stop = Stop(verdict.reason, verdict.finding, since.at, since.thread, verdict.setting)
+    if verdict:
+        stop = Stop(verdict.reason, verdict.finding, since, thread, verdict.setting)
         way = way_on(verdict, session.id)
         return Standing(session=session, rules=rules, stop=stop, way_on=way, in_flight=in_flight)
     wait = next((w for w in reversed(session.waits.values()) if not w.is_over(tx.now)), None)

@@ -8,6 +8,7 @@ import pytest
 
 from llmguard_proxy.events import Noticed
 from llmguard_proxy.reporting.webhook import payload
+from llmguard_proxy.sessions.standing import Resume
 from tests.support import outages
 from tests.support.calls import THOUSAND, Gate, in_flight, shows
 from tests.support.chats import chat
@@ -159,7 +160,7 @@ async def test_a_resume_lets_a_stopped_clients_sessions_go_on(start, provider):
     await other.app.clients.stop("bot")
     assert ((await running).reason, (await call(proxy, session="job")).status) == ("operator", 402)
     await shows(proxy, state="stopped", reason="operator")
-    await other.app.clients.resume("bot")
+    await other.app.clients.resume("bot", Resume())
 
     await shows(proxy, state="active")
     assert (await call(proxy, session="job")).status == 200
@@ -179,7 +180,7 @@ async def test_added_budget_goes_to_the_period_that_is_spent_and_ends_with_it(st
     go_to(clock, "2031-05-01T10:00Z")
     await call(proxy)
 
-    standing = await proxy.app.clients.resume("bot", tokens=1000)
+    standing = await proxy.app.clients.resume("bot", Resume(tokens=1000))
 
     assert [account.caps.tokens for account in standing.balances] == [50_000, 2000, None]
     assert [(await call(proxy)).status for _ in range(2)] == [200, 402]
@@ -193,7 +194,7 @@ async def test_a_call_that_waits_at_a_clients_cap_goes_on_with_added_budget(star
     waiting = call(proxy, session="job")
     await shows(proxy, waiting=True)
 
-    await proxy.app.clients.resume("bot", tokens=1000)
+    await proxy.app.clients.resume("bot", Resume(tokens=1000))
 
     assert (await waiting).status == 200
 
