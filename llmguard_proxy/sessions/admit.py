@@ -27,7 +27,7 @@ from llmguard_proxy.sessions.policy.decision import (
     stop,
     stop_after,
 )
-from llmguard_proxy.sessions.policy.rules import Rules, rules_for
+from llmguard_proxy.sessions.policy.rules import rules_for
 from llmguard_proxy.sessions.spend.balances import read_balances, read_client, shared_keys
 from llmguard_proxy.sessions.spend.bills import timeline_entry
 from llmguard_proxy.sessions.spend.charges import Pricer
@@ -54,7 +54,7 @@ class Admitting(Struct, frozen=True):
     holds: Holds
     pricer: Pricer
     report: Report
-    on_rules: Callable[[Rules], None]  # the session's own rules apply even if admitting fails
+    on_found: Callable[[Admission], None]  # gets the place and rules that apply if admitting fails
 
     async def step(self, tx: Transaction, *, in_line: bool) -> Admission:
         """Judge a model call, and take its hold. Raises MustWait."""
@@ -117,7 +117,8 @@ class Admitting(Struct, frozen=True):
         if session.parent and call.caller.is_named and not self.place.confirmed:
             raise HasParent
         session.job, session.user, subagent = call.job, user, self._hear_caller(session)
-        self.on_rules(rules := rules_for(session, tx.settings))
+        rules = rules_for(session, tx.settings)
+        self.on_found(Admission(place=replace(self.place, confirmed=True), rules=rules))
         # A request may leave the model to a stored prompt; the session's last answer named it.
         model = call.model or (session.model if call.kind == "step" else "")
         needs_price = rules.caps_cost and not call.free

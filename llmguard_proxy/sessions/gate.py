@@ -24,7 +24,7 @@ from llmguard_proxy.sessions.policy.decision import (
     client_stop,
     is_stopped_by_operator,
 )
-from llmguard_proxy.sessions.policy.rules import Rules, rules_for
+from llmguard_proxy.sessions.policy.rules import rules_for
 from llmguard_proxy.sessions.policy.wording import stop_text
 from llmguard_proxy.sessions.spend.balances import read_client
 from llmguard_proxy.sessions.spend.bills import make_bill
@@ -274,8 +274,8 @@ class GatedCall:
             self.admission = replace(self.admission, decision=decision)
             raise Refusal(402, verdict.reason, self.stop_text(verdict))
 
-    def _use(self, rules: Rules) -> None:
-        self.admission = replace(self.admission, rules=rules)
+    def _use(self, found: Admission) -> None:
+        self.admission = found
 
     async def _admit_step(self, admitting: Admitting) -> Admission:
         """Admit a model call. It waits in line while others may use up what a budget has left."""
