@@ -37,6 +37,23 @@ RESUME = {
     "operator": [],
     "loop": [],
 }
+# What the code of a refusal means to the person who started the job.
+REFUSALS = {
+    "invalid_api_key": (
+        "The settings have `clients`, so the agent's API key must be a client's. "
+        "To run without clients, name another file with --config."
+    ),
+    "wrong_provider": "The agent's key was another provider's, so it was not sent on.",
+    "model_not_allowed": "The model is not among the client's `models`.",
+    "not_allowed": "The agent may not use that path, session, profile or unlimited mode.",
+    "bad_header": "An X-Agent- header, or a session's name, is not valid.",
+    "unknown_upstream": "The base URL names an upstream that the settings do not have.",
+    "body_too_large": "The request was larger than listen.max_body_mb.",
+    "http_only": "WebSockets cannot be guarded, so the agent must use HTTP.",
+    "overloaded": "The proxy had too many calls at once.",
+    "queue_timeout": "The wait behind other calls was longer than timeouts.queue.",
+    "store_unavailable": "The store was down, and store.on_failure is reject.",
+}
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -116,6 +133,7 @@ def write_report(result: Result, file: Path) -> None:
         "job": job,
         "steps": tally.steps.total(),
         "failed_calls": tally.failed,
+        "refused_calls": tally.refusals(),
         "stops": result.stops,
         "cache_hit_rate": _hit_rate(usage),
         "models": [_describe_model(*each) for each in _dearest_first(tally)],
@@ -173,7 +191,8 @@ def _earlier_stops(result: Result) -> str:
 
 
 def _warnings(result: Result) -> list[str]:
-    tally, warnings = result.tally, []
+    tally = result.tally
+    warnings = [_refusal(code, count, result.log) for code, count in tally.refusals().items()]
     if not tally.saw_model_call:
         advice = unguarded.advice(intercepts=result.intercepts)
         warnings.append(f"no call came through the proxy to a model, so none was guarded. {advice}")
@@ -185,6 +204,11 @@ def _warnings(result: Result) -> list[str]:
             f"{tally.trouble}, so some calls may not have been guarded. See {result.log}"
         )
     return warnings
+
+
+def _refusal(code: str, count: int, log: Path) -> str:
+    why = REFUSALS.get(code) or f"docs/api.md explains that code. See {log}"
+    return f"the proxy refused {_count(count, 'call')} ({code}). {why}"
 
 
 def _way_on(stop: Stop, standing: Standing, result: Result) -> str:

@@ -41,6 +41,7 @@ class Tally:
         self.models: defaultdict[str, Spend] = defaultdict(Spend)
         self.unmetered: Counter[str] = Counter()  # billable calls whose usage could not be read
         self.failed = 0  # calls that the provider did not answer
+        self.refused: Counter[str] = Counter()  # calls that the proxy refused, by its error's code
         self.saw_model_call = False
         self.trouble = ""  # why some calls may have passed unguarded
         self.causes: list[str] = []  # of its stops, each once
@@ -62,6 +63,11 @@ class Tally:
         sessions = list(self.sessions.values()) or [_empty(self.ours)]
         return [await _standing(app, session) for session in sessions]
 
+    def refusals(self) -> dict[str, int]:
+        """Count the refused calls by code, less the WebSockets of an agent that went on by HTTP."""
+        harmless = "http_only" if self.steps.total() else None
+        return {code: count for code, count in self.refused.most_common() if code != harmless}
+
     def _count(self, call: CallEnded, name: str) -> None:
         _add(self.sessions.setdefault(name, _empty(name)), call)
         is_step, failed = call.dialect != "other", call.outcome in FAILURES
@@ -70,6 +76,8 @@ class Tally:
         self.steps[name] += (
             is_step and not failed and bool(call.usage or call.outcome == "answered")
         )
+        if call.outcome == "refused" and call.error != "hung_up":
+            self.refused[call.error] += 1
         if call.unmetered:
             self.unmetered[call.unmetered] += 1
         if call.usage:
