@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from llmguard_proxy.config import keys
 from llmguard_proxy.config.load import find_file
 from llmguard_proxy.config.models import Settings
-from llmguard_proxy.domain import UserError
+from llmguard_proxy.domain import Json, UserError
 from llmguard_proxy.events import Announced, Faulted, Noticed, Reloaded, Report
 
 NEEDS_RESTART = (
@@ -103,7 +102,7 @@ def _adopt(
             report(Announced(f"{section}.{name} needs a restart to change.", "warning"))
             kept = getattr(loaded, section).model_copy(update={name: in_force})
             loaded = loaded.model_copy(update={section: kept})
-    if changed := _changes(current, loaded):
+    if changed := list(_changes(current.model_dump(), loaded.model_dump())):
         apply(loaded)
         report(Reloaded(f"Applied new settings: {', '.join(changed)}."))
     elif any(upstream.ca_file for upstream in loaded.upstreams.values()):
@@ -114,10 +113,15 @@ def _adopt(
     return loaded
 
 
-def _changes(old: Settings, new: Settings) -> list[str]:
-    before, after = keys.flatten(old.model_dump()), keys.flatten(new.model_dump())
-    changed = (key for key in before | after if before.get(key, {}) != after.get(key, {}))
-    return [".".join(key) for key in changed]
+def _changes(old: Json, new: Json, above: str = "") -> Iterator[str]:
+    """Name the keys whose values differ. An entry that came or went is named once, as a whole."""
+    for name in old | new:
+        if name not in old or name not in new:
+            yield f"{above}{name} ({'added' if name in new else 'removed'})"
+        elif isinstance(old[name], dict) and isinstance(new[name], dict):
+            yield from _changes(old[name], new[name], f"{above}{name}.")
+        elif old[name] != new[name]:
+            yield above + name
 
 
 @contextmanager

@@ -77,6 +77,25 @@ async def test_a_save_is_applied_and_announced(watching, save):
     assert [event.text for event in seen.events] == ["Applied new settings: limits.run_steps."]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        ("{}", "clients: {a: {key: k}}", "clients.a (added)"),
+        ("clients: {a: {key: k}, b: {key: l}}", "clients: {a: {key: k}}", "clients.b (removed)"),
+        ("clients: {a: {key: k}}", "clients: {a: {key: l}}", "clients.a.key"),
+        ("{}", "upstreams: {own: {base_url: 'http://127.0.0.1:1'}}", "upstreams.own (added)"),
+        ("{}", "prices: {m: {input: 1, output: 2}}", "prices.m (added)"),
+        ("{}", "profiles: {same: {}}", "profiles.same (added)"),
+    ],
+)
+async def test_a_named_entry_is_announced_without_its_defaults(watching, before, after, said):
+    write(before)
+    seen = await watching()
+    write(after)
+    await eventually(lambda: seen.applied)
+    assert [event.text for event in seen.events] == [f"Applied new settings: {said}."]
+
+
 async def test_sighup_reads_the_settings_again(watching, monkeypatch):
     seen = await watching(None)
     monkeypatch.setenv("LLMGUARD_LIMITS__RUN_STEPS", "2")
