@@ -14,7 +14,17 @@ from llmguard_proxy.reporting.text import dollars, plain, spent
 # Room for the longest id with every character escaped: it is copied into the next command.
 WHOLE = 4000
 RECENT_ENTRIES = 20
-FIGURES = ("Tokens", "Cost", "Calls", "Step", "Run steps", "Unpriced calls", "Over limit")
+# The columns that are aligned to the right.
+FIGURES = (
+    "Tokens",
+    "Tokens so far",
+    "Cost",
+    "Calls",
+    "Step",
+    "Run steps",
+    "Unpriced calls",
+    "Over limit",
+)
 ENDINGS = {"broken": "the answer broke off", "hung_up": "the client left", "cut": "cut short"}
 GUARD_STYLES = {"warned": "yellow", "over-limit": "yellow", "stopped": "red"}
 
@@ -68,7 +78,7 @@ def _period(period: Json) -> Text:
 def session_page(session: Json) -> Group:
     threads = _table(["Thread", "Run steps", "Calls", "Tokens"], map(_thread, session["threads"]))
     entries = map(_entry, session["timeline"][-RECENT_ENTRIES:])
-    timeline = _table(["Time", "Thread", "Step", "Tokens", "What happened"], entries)
+    timeline = _table(["Time", "Thread", "Step", "Tokens so far", "What happened"], entries)
     return Group(_facts(session), "", threads, "", timeline)
 
 

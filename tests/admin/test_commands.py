@@ -80,6 +80,16 @@ async def test_show_says_why_a_session_stopped(proxy, command):
     assert shown.count("repeat; warned") == 3
 
 
+async def test_show_labels_the_timelines_tokens_as_a_running_total(proxy, command):
+    for times in range(3):
+        await proxy.post(chat(*repeats(times)), session="job")
+
+    *_, heading, first, second, third = (await command("show", "job"))[1].splitlines()
+
+    end = heading.index("Tokens so far") + len("Tokens so far")
+    assert [row[end - 3 : end] for row in (first, second, third)] == [" 15", " 30", " 45"]
+
+
 async def test_list_filters_and_pages(proxy, command):
     for name in ("a-1", "b-1", "a-2", "a-3"):
         await proxy.post(chat(), session=name)
