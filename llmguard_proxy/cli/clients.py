@@ -10,7 +10,7 @@ from pathlib import Path
 from llmguard_proxy.admin import tables
 from llmguard_proxy.admin.client import Client
 from llmguard_proxy.cli import sessions
-from llmguard_proxy.cli.config import file_to_edit, warn_of_access
+from llmguard_proxy.cli.config import file_to_edit, warn_of_effects
 from llmguard_proxy.cli.reach import NothingStored, with_admin
 from llmguard_proxy.config import edit, sources
 from llmguard_proxy.config.document import parse
@@ -99,7 +99,7 @@ def _add(args: Namespace) -> None:
     labels = {"team": args.team, "profile": args.profile}
     own = {"key": [*known.get(name, ()), hash_key(key)]}
     own |= {label: value for label, value in labels.items() if value is not None}
-    with warn_of_access(file):
+    with warn_of_effects(file):
         edit.set_value(file, "clients", {name: own})
         _say(f"This is {name}'s key. It is shown only now: {file} has only its hash.")
         print(key, flush=True)
@@ -127,7 +127,7 @@ def _remove(args: Namespace) -> None:
 
 def _keys_in(file: Path, name: str) -> dict[str, list[str]]:
     """Give each client's keys as the file spells them. Refuse a name that it does not decide."""
-    text = sources.read_text(file) if file.exists() else ""
+    text = sources.read_if_present(file)
     for given in sources.from_environment(text):
         if given.key == ("clients", name, "key"):
             raise UserError(f"{given.source} sets the key of {name!r}, and beats the file.")

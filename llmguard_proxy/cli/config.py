@@ -77,7 +77,7 @@ def _set(args: argparse.Namespace) -> None:
     from llmguard_proxy.config import edit, show
 
     file = file_to_edit(args.config)
-    with warn_of_access(file):
+    with warn_of_effects(file):
         for key, value in edit.set_value(file, args.key, args.value).items():
             print(f"Set {'.'.join(key)} to {show.spell(value)} in {file}.")
             _warn_if_not_in_force(key, file)
@@ -87,7 +87,7 @@ def _unset(args: argparse.Namespace) -> None:
     from llmguard_proxy.config import edit, keys
 
     file, key = file_to_edit(args.config), keys.split_alone(args.key)
-    with warn_of_access(file):
+    with warn_of_effects(file):
         was_set = edit.unset(file, key)
         print(f"Removed {args.key} from {file}." if was_set else f"{file} does not set {args.key}.")
         _warn_if_not_in_force(key, file)
@@ -103,23 +103,36 @@ def file_to_edit(given: Path | None) -> Path:
 
 
 @contextmanager
-def warn_of_access(file: Path) -> Iterator[None]:
-    """Warn if an edit makes the first client or removes the last, which changes who may call."""
-    before = _has_clients(file)
+def warn_of_effects(file: Path) -> Iterator[None]:
+    """Warn if an edit changes who may call, or makes the file need a variable that is not set."""
+    had_clients, unset_before = _clients_and_unset(file)
     yield
-    if _has_clients(file) and not before:
-        warning = "this is the first client, so from now on a call with no client's key gets 401."
-        print(f"Warning: {warning}", file=sys.stderr)
-    elif before and not _has_clients(file):
-        print("Warning: no client is left, so anyone may call.", file=sys.stderr)
+    has_clients, unset = _clients_and_unset(file)
+    if has_clients and not had_clients:
+        _warn("this is the first client, so from now on a call with no client's key gets 401.")
+    elif had_clients and not has_clients:
+        _warn("no client is left, so anyone may call.")
+    for key, variable in sorted(unset - unset_before):
+        _warn(
+            f"{key} needs the variable {variable}, which is not set here. A proxy that lacks it "
+            "will not start, and if it is running will apply no further change to the file."
+        )
 
 
-def _has_clients(file: Path) -> bool:
+def _clients_and_unset(file: Path) -> tuple[bool, set[tuple[str, str]]]:
+    """Say whether there are clients, and pair each key that needs an unset variable with that."""
     from llmguard_proxy.config import sources
 
-    text = sources.read_text(file) if file.exists() else ""
-    given = [*sources.from_file(text, file), *sources.from_environment(text)]
-    return any(each.key[:1] == ("clients",) and len(each.key) > 1 for each in given)
+    given = sources.from_file_and_environment(sources.read_if_present(file), file)
+    in_force = {each.key: each for each in given}
+    has_clients = any(key[:1] == ("clients",) and len(key) > 1 for key in in_force)
+    return has_clients, {
+        (".".join(key), each.unset) for key, each in in_force.items() if each.unset
+    }
+
+
+def _warn(text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)
 
 
 def _warn_if_not_in_force(key: tuple[str, ...], file: Path) -> None:
@@ -128,6 +141,6 @@ def _warn_if_not_in_force(key: tuple[str, ...], file: Path) -> None:
 
     if any(each[: len(key)] == key[: len(each)] for each in NEEDS_RESTART):
         print("A running proxy needs a restart for that.", file=sys.stderr)
-    given = sources.from_environment(sources.read_text(file) if file.exists() else "")
+    given = sources.from_environment(sources.read_if_present(file))
     for name in dict.fromkeys(each.source for each in given if each.key[: len(key)] == key):
         print(f"{name} is set, and beats the file.", file=sys.stderr)

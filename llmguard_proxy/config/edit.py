@@ -41,7 +41,7 @@ class _AllText(VersionedResolver):
 def set_value(file: Path, dotted: str, text: str | Json) -> dict[Key, Any]:
     """Set a key, and return the typed values. A new file starts as the commented defaults."""
     old = sources.read_text(file) if file.exists() else show.commented_defaults()
-    values = _typed(dotted, text, [*sources.from_file(old, file), *sources.from_environment(old)])
+    values = _typed(dotted, text, sources.from_file_and_environment(old, file))
     if not values:
         raise UserError(f"that gives no value for any key under {dotted}.")
     try:
@@ -57,7 +57,7 @@ def set_value(file: Path, dotted: str, text: str | Json) -> dict[Key, Any]:
 def unset(file: Path, key: Key) -> bool:
     """Take a key or a section out of the file, and say whether it was there."""
     sources.check_known(key, "the command line")
-    old = sources.read_text(file) if file.exists() else ""
+    old = sources.read_if_present(file)
     given = sources.from_file(old, file)
     if not any(each.key == key for each in given):
         return False

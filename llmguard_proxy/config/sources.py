@@ -34,6 +34,14 @@ def read_text(file: Path) -> str:
         raise UserError(f"{file} is not UTF-8 text; save it as UTF-8.") from None
 
 
+def read_if_present(file: Path) -> str:
+    return read_text(file) if file.exists() else ""
+
+
+def from_file_and_environment(text: str, file: Path) -> list[Given]:
+    return [*from_file(text, file), *from_environment(text)]
+
+
 def from_file(text: str, file: Path) -> list[Given]:
     document = parse(text, str(file))
 

@@ -110,6 +110,25 @@ def test_set_loses_no_comment(config, before, key, value):
     assert load(FILE) == load(None, [(key, value)])
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "named"),
+    [
+        ("admin.token", "${NOT_SET}", "admin.token"),
+        ("loops.ignore_tools", "a,${NOT_SET}", "loops.ignore_tools"),
+        ("clients.a", "{key: ${NOT_SET}}", "clients.a.key"),
+    ],
+)
+def test_set_warns_once_of_a_variable_that_is_not_set(config, key, value, named):
+    assert f"Warning: {named} needs the variable NOT_SET" in config("set", key, value)
+    assert "Warning" not in config("set", "limits.run_steps", "5")
+
+
+@pytest.mark.parametrize("value", ["${IS_SET}", "${NOT_SET:-a-fallback}"])
+def test_set_does_not_warn_of_a_reference_that_has_a_value(config, monkeypatch, value):
+    monkeypatch.setenv("IS_SET", "a-token")
+    assert "Warning" not in config("set", "admin.token", value)
+
+
 def test_set_changes_one_line_of_the_commented_file(config):
     config("init")
     config("set", "unlimited.default", "true")
