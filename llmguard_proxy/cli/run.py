@@ -79,6 +79,7 @@ async def _guard(command: Sequence[str], args: argparse.Namespace) -> int:
             await stack.enter_async_context(
                 intercept.intercepting(app, session, launch.variables, scratch, diverted=bool(only))
             )
+        await app.gate.pricer.list.loaded()  # or the agent's first call would wait for it
         agent = Agent(adopts=args.end_on_stop or job.ends is not None)
         descendants = Descendants(RUN_VARIABLE, session) if agent.adopts else None
         with (

@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from llmguard_proxy.config.places import state_folder, user_file
+from llmguard_proxy.pricing import listed
 from tests.run.files import write
 
 AGENT = ["--", sys.executable, "-S", Path(__file__).with_name("agent.py")]
@@ -26,6 +27,20 @@ async def test_the_agent_keeps_its_output_and_its_code(run):
     report = ended.report
     assert (report["state"], report["calls"], report["tokens"]["total"]) == ("active", 3, 45)
     assert report["id"] in ended.err
+
+
+async def test_the_agent_starts_once_the_prices_are_loaded(run, monkeypatch):
+    load = listed.load
+
+    def load_slowly():
+        time.sleep(0.3)
+        snapshot = load()
+        Path("loaded").touch()
+        return snapshot
+
+    monkeypatch.setattr(listed, "load", load_slowly)
+
+    assert (await run("--", "test", "-e", "loaded")).code == 0
 
 
 async def test_a_stopped_agent_gives_3_though_it_ends_well(run, provider):
