@@ -1,42 +1,22 @@
-"""What `run` says when its job has ended: how it ended, what it spent, and how to go on."""
+"""What `run` says when its job has ended, on the terminal and in a notice."""
 
-import json
-import shlex
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from llmguard_proxy.admin.views import describe
 from llmguard_proxy.cli import unguarded
-from llmguard_proxy.cli.tally import Spend, Tally
+from llmguard_proxy.cli.result import Result, way_on
+from llmguard_proxy.cli.tally import Spend, hit_rate
 from llmguard_proxy.cli.terminal import say
-from llmguard_proxy.domain import Job, Json, Usage, UserError, unpriced_model
+from llmguard_proxy.domain import Usage
 from llmguard_proxy.events import Noticed
-from llmguard_proxy.reporting.text import spent, usd_or_none
+from llmguard_proxy.reporting.text import spent
 from llmguard_proxy.reporting.wording import cause
 from llmguard_proxy.sessions.policy import telling
 from llmguard_proxy.sessions.policy.decision import Facts
-from llmguard_proxy.sessions.policy.wording import price_remedy
 from llmguard_proxy.sessions.standing import Standing
-from llmguard_proxy.sessions.state.records import Session, Stop
+from llmguard_proxy.sessions.state.records import Session
 
-STOPPED = 3
-# The proxy ends with the agent, so the way past one of these limits is a new run.
-FLAGS = {
-    "limits.session_tokens": "a higher --tokens",
-    "limits.session_cost_usd": "a higher --cost",
-    "limits.run_steps": "a higher --steps",
-    "--for": "a longer --for",
-    "--until": "a later --until",
-}
-# The options of `sessions resume`, for the stops that it lifts.
-RESUME = {
-    "token_budget": ["--add-tokens", "N"],
-    "cost_budget": ["--add-cost-usd", "USD"],
-    "operator": [],
-    "loop": [],
-}
 # What the code of a refusal means to the person who started the job.
 REFUSALS = {
     "invalid_api_key": (
@@ -56,55 +36,17 @@ REFUSALS = {
 }
 
 
-class Result(Struct, frozen=True, kw_only=True):
-    """A job that has ended."""
-
-    job: Job
-    tally: Tally
-    standings: list[Standing]
-    at: float
-    own_code: int  # the command's
-    was_ended: bool  # by us, rather than by itself
-    log: Path
-    config: Path | None  # as given by --config
-    intercepts: bool
-
-    @property
-    def main(self) -> Standing:
-        """The session that tells most about the job."""
-        return max(self.standings, key=lambda each: (bool(each.stop), each.session.tokens))
-
-    @property
-    def code(self) -> int:
-        return STOPPED if self.main.stop else self.own_code
-
-    @property
-    def stops(self) -> int:
-        return sum(max(each.session.stops, bool(each.stop)) for each in self.standings)
-
-
-def check_writable(report: Path) -> None:
-    """Refuse a report file that cannot be written, before the agent starts its work."""
-    try:
-        existed = report.exists()
-        report.open("a").close()
-        if not existed:
-            report.resolve().unlink()
-    except OSError as error:
-        raise UserError(f"cannot write {report}: {error.strerror}.") from None
-
-
 def give_account(result: Result) -> None:
     tally = result.tally
     for standing in result.standings:
         if tally.saw_model_call:
             say(_spending(standing, result))
         if standing.stop:
-            say(f"stopped. {standing.stop.finding} {_way_on(standing.stop, standing, result)}")
+            say(f"stopped. {standing.stop.finding} {way_on(standing.stop, standing, result)}")
     if result.was_ended:
         say(f"ended the command and all that it started, after {_lasted(result)}.")
     if len(tally.models) > 1:
-        for model, spend in _dearest_first(tally):
+        for model, spend in tally.dearest_first():
             used = f"{_count(spend.calls, 'call')}, {_tokens(spend.usage)}, {_cost(spend)}"
             say(f"  {model or 'no model named'}: {used}")
     if stops := _earlier_stops(result):
@@ -113,36 +55,6 @@ def give_account(result: Result) -> None:
         say(f"calls that failed at the provider: {tally.failed:,}. See {result.log}")
     for warning in _warnings(result):
         say(f"warning: {warning}")
-
-
-def write_report(result: Result, file: Path) -> None:
-    tally, main = result.tally, result.main
-    usage = Usage()
-    for spend in tally.models.values():
-        usage = usage.plus(spend.usage)
-    job = {
-        "name": result.job.name,
-        "project": result.job.project,
-        "sessions": [standing.session.id for standing in result.standings],
-        "seconds": round(result.at - result.job.began, 3),
-        "exit_code": result.code,
-        "command_ended": result.was_ended,
-    }
-    report = describe(main) | {
-        "way_on": _way_on(main.stop, main, result) if main.stop else None,
-        "job": job,
-        "steps": tally.steps.total(),
-        "failed_calls": tally.failed,
-        "refused_calls": tally.refusals(),
-        "stops": result.stops,
-        "cache_hit_rate": _hit_rate(usage),
-        "models": [_describe_model(*each) for each in _dearest_first(tally)],
-        "unmetered_calls": dict(tally.unmetered),
-    }
-    try:
-        file.write_text(json.dumps(report, indent=2) + "\n")
-    except OSError as error:
-        say(f"cannot write {file}: {error.strerror}.")
 
 
 def ended_notice(result: Result) -> Noticed:
@@ -156,7 +68,7 @@ def ended_notice(result: Result) -> Noticed:
         "ended",
         stop.reason if stop else None,
         " ".join(filter(None, parts)),
-        _way_on(stop, main, result) if stop else "",
+        way_on(stop, main, result) if stop else "",
         result.at,
         setting=stop.setting if stop else "",
     )
@@ -211,54 +123,9 @@ def _refusal(code: str, count: int, log: Path) -> str:
     return f"the proxy refused {_count(count, 'call')} ({code}). {why}"
 
 
-def _way_on(stop: Stop, standing: Standing, result: Result) -> str:
-    """Say how to go on, now that there is no agent to send a message to."""
-    config = ["--config", str(result.config.absolute())] if result.config else []
-    if model := unpriced_model(stop.setting):
-        return f"To go on, {price_remedy(model, *config)}, and start the job again."
-    # A flag beats a profile's limit as it does the main one.
-    setting = stop.setting.removeprefix(f"profiles.{standing.rules.profile}.")
-    if setting in FLAGS:
-        advice = f"To allow more, run it again with {FLAGS[setting]}."
-    elif stop.reason == "loop":
-        advice = "To go on, run it again with a prompt that says what to try instead."
-    elif stop.reason == "operator" and not setting:
-        advice = "To go on, run it again."
-    elif setting.startswith("limits.") or not standing.way_on:
-        advice = f"To allow more, raise {stop.setting} and run it again."
-    else:
-        advice = f"{standing.way_on} Then run it again."
-    if stop.reason not in RESUME or setting.startswith("clients."):
-        return advice
-    id = standing.session.id
-    words = ["llmguard-proxy", "sessions", "resume", *RESUME[stop.reason]]
-    words += config
-    command = shlex.join([*words, *["--"] * id.startswith("-"), id])
-    return f"{advice} `{command}` lifts this session's stop, but starts no agent."
-
-
-def _dearest_first(tally: Tally) -> list[tuple[str, Spend]]:
-    return sorted(tally.models.items(), key=lambda each: (-each[1].cost, each[0]))
-
-
-def _describe_model(model: str, spend: Spend) -> Json:
-    return {
-        "model": model or None,
-        "calls": spend.calls,
-        "tokens": spend.usage.total,
-        "cost_usd": usd_or_none(None if spend.unpriced_calls else spend.cost),
-        "cost_estimated": spend.cost_estimated,
-        "cache_hit_rate": _hit_rate(spend.usage),
-    }
-
-
-def _hit_rate(usage: Usage) -> float | None:
-    return round(usage.cached_input / usage.input, 4) if usage.input else None
-
-
 def _tokens(usage: Usage) -> str:
     uses_cache = usage.cached_input or usage.cache_write
-    cached = f", {_hit_rate(usage) or 0:.0%} of them cache hits" if uses_cache else ""
+    cached = f", {hit_rate(usage) or 0:.0%} of them cache hits" if uses_cache else ""
     return f"{usage.total:,} tokens ({usage.input:,} in{cached}, {usage.output:,} out)"
 
 

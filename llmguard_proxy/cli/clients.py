@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llmguard_proxy.admin import tables
 from llmguard_proxy.admin.client import Client
-from llmguard_proxy.cli import sessions
+from llmguard_proxy.cli.admin_commands import add_budgets, add_shared_flags, show, with_message
 from llmguard_proxy.cli.config import file_to_edit, warn_of_effects
 from llmguard_proxy.cli.reach import NothingStored, with_admin
 from llmguard_proxy.config import edit, sources
@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         if action in (_add, _remove):
             command.add_argument("--config", type=Path, metavar="F", help="the settings file")
         else:
-            sessions.add_shared_flags(command)
+            add_shared_flags(command)
         return command
 
     add("list", _list, "List the clients, with what each has spent of its caps.")
@@ -45,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     remove.add_argument("--old-keys", action="store_true", help="only all its keys but the last")
     add("stop", _stop, "Cut a client's calls in flight, and refuse further ones.")
     resume = add("resume", _resume, "Lift a client's stop, with more budget if need be.")
-    sessions.add_budgets(resume)
+    add_budgets(resume)
 
 
 def run(args: Namespace) -> int:
@@ -54,20 +54,20 @@ def run(args: Namespace) -> int:
 
 
 def _list(args: Namespace) -> None:
-    def show(answer: Json) -> None:
+    def show_list(answer: Json) -> None:
         clients = answer["clients"]
         none = "There are no clients, so anyone may call. `clients add NAME` makes one."
-        sessions.show((answer, tables.client_list(clients) if clients else none), args.json)
+        show((answer, tables.client_list(clients) if clients else none), args.json)
 
     try:
-        with_admin(args, "read", lambda proxy: show(proxy.call("GET", "clients", {})))
+        with_admin(args, "read", lambda proxy: show_list(proxy.call("GET", "clients", {})))
     except NothingStored as error:  # as when clients are added before the first `serve`
         from llmguard_proxy.admin.clients import describe  # slow to import
         from llmguard_proxy.sessions.clients import unused
 
         _say(f"Nothing is spent here: {error}")
         settings = error.settings
-        show({"clients": [describe(unused(name, settings)) for name in settings.clients]})
+        show_list({"clients": [describe(unused(name, settings)) for name in settings.clients]})
 
 
 def _stop(args: Namespace) -> None:
@@ -81,7 +81,7 @@ def _resume(args: Namespace) -> None:
 def _act(args: Namespace, verb: str, body: Json | None) -> None:
     def work(proxy: Client) -> None:
         answer = proxy.call("POST", f"clients/-/{verb}", {"id": args.name}, body)
-        sessions.show((answer, tables.text(answer["message"])), args.json)
+        show(with_message(answer), args.json)
 
     with_admin(args, "change", work)
 

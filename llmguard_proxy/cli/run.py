@@ -13,13 +13,14 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from llmguard_proxy.app import App, running
-from llmguard_proxy.cli import account, flags, intercept, terminal
+from llmguard_proxy.cli import account, flags, intercept, report_file, terminal
 from llmguard_proxy.cli.ending import Ending, Watch
 from llmguard_proxy.cli.job import RUN_VARIABLE, add_job_flags, environment, job_of
 from llmguard_proxy.cli.launch import prepare
 from llmguard_proxy.cli.launch.descendants import Descendants, adopting_orphans
 from llmguard_proxy.cli.launch.logfile import log_file, open_log
 from llmguard_proxy.cli.launch.process import Agent, signals_to
+from llmguard_proxy.cli.result import Result
 from llmguard_proxy.cli.tally import Tally
 from llmguard_proxy.cli.terminal import say
 from llmguard_proxy.cli.unguarded import warn_if_quiet
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     if not command:
         raise UserError("run needs a command, as in: llmguard-proxy run -- claude -p hello")
     if args.report:
-        account.check_writable(args.report)
+        report_file.check_writable(args.report)
     program = shutil.which(command[0])
     if program is None and not Path(command[0]).is_file():
         return _cannot_run(command[0], "there is no such command", NOT_FOUND)
@@ -95,7 +96,7 @@ async def _guard(command: Sequence[str], args: argparse.Namespace) -> int:
             code, ending, was_ended = await _see_out(agent, descendants, Watch(app, tally))
             warning.cancel()
         await app.drain()
-        result = account.Result(
+        result = Result(
             job=job,
             tally=tally,
             standings=await _final_standings(app, tally, job, ending),
@@ -108,7 +109,7 @@ async def _guard(command: Sequence[str], args: argparse.Namespace) -> int:
         )
         app.report(account.ended_notice(result))
         if args.report:
-            account.write_report(result, args.report)
+            report_file.write_report(result, args.report)
         account.give_account(result)
     return result.code
 

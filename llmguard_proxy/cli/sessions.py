@@ -1,29 +1,29 @@
 """`sessions`: the admin API from a terminal."""
 
-import json
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from pathlib import Path
 from typing import get_args
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Group
 
 from llmguard_proxy.admin import tables
 from llmguard_proxy.admin.client import Client
+from llmguard_proxy.cli.admin_commands import (
+    Outcome,
+    add_budgets,
+    add_shared_flags,
+    show,
+    with_message,
+)
 from llmguard_proxy.cli.flags import read_as
 from llmguard_proxy.cli.reach import Access, with_admin
 from llmguard_proxy.config import values
 from llmguard_proxy.domain import Json, State
 
-# What an action gives: its answer for scripts, and for people.
-Outcome = tuple[Json, RenderableType]
 Action = Callable[[Client, Namespace], Outcome]
 
 SWITCH = {"on": True, "off": False, "default": None}
 LARGEST_PAGE = 500
-# With no terminal to fit, a row stays on one line, for grep.
-PIPE_WIDTH = 2 * tables.WHOLE
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -60,21 +60,6 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def show(outcome: Outcome, as_json: bool) -> None:
-    answer, shown = outcome
-    console = Console()
-    if as_json:
-        print(json.dumps(answer, indent=2))
-    elif console.is_terminal:
-        console.print(shown, soft_wrap=not isinstance(shown, Group))
-    else:
-        for line in console.render_lines(
-            shown, console.options.update_width(PIPE_WIDTH), pad=False
-        ):
-            print("".join(segment.text for segment in line).rstrip())
-    sys.stdout.flush()  # `console` may go on serving after it has printed its link
-
-
 def _list(proxy: Client, args: Namespace) -> Outcome:
     page = _gather(proxy, args)
     shown = tables.session_list(page["sessions"]) if page["sessions"] else "No sessions found."
@@ -103,33 +88,23 @@ def _show(proxy: Client, args: Namespace) -> Outcome:
 
 
 def _stop(proxy: Client, args: Namespace) -> Outcome:
-    return _told(proxy.call_session("POST", args.id, "/stop"))
+    return with_message(proxy.call_session("POST", args.id, "/stop"))
 
 
 def _resume(proxy: Client, args: Namespace) -> Outcome:
     more = {"add_tokens": args.add_tokens, "add_cost_usd": args.add_cost_usd}
-    return _told(proxy.call_session("POST", args.id, "/resume", more))
+    return with_message(proxy.call_session("POST", args.id, "/resume", more))
 
 
 def _unlimited(proxy: Client, args: Namespace) -> Outcome:
-    return _told(proxy.call_session("PUT", args.id, "/unlimited", {"enabled": SWITCH[args.switch]}))
+    return with_message(
+        proxy.call_session("PUT", args.id, "/unlimited", {"enabled": SWITCH[args.switch]})
+    )
 
 
 def _console(proxy: Client, args: Namespace) -> Outcome:
     proxy.call("GET", "summary", {})  # Check the token before it goes into a link.
     return {"url": proxy.console_link}, tables.text(proxy.console_link)
-
-
-def _told(answer: Json) -> Outcome:
-    return answer, tables.text(answer["message"])
-
-
-def add_shared_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
-    add = parser.add_argument_group("the proxy (if none answers, its store is used)").add_argument
-    add("--url", type=read_as(values.HttpUrl), help="its address, such as http://127.0.0.1:8787")
-    add("--token", type=read_as(values.Text), help="its admin token; or set LLMGUARD_ADMIN__TOKEN")
-    add("--config", type=Path, metavar="F", help="its settings file")
 
 
 def _add_filters(parser: ArgumentParser) -> None:
@@ -145,15 +120,3 @@ def _add_filters(parser: ArgumentParser) -> None:
         help="at most this many (50)",
     )
     add("--cursor", help="go on where an earlier list ended")
-
-
-def add_budgets(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--add-tokens", type=read_as(values.Tries), default=0, metavar="N", help="tokens to add")
-    add(
-        "--add-cost-usd",
-        type=read_as(values.Amount),
-        default=0,
-        metavar="USD",
-        help="dollars to add",
-    )

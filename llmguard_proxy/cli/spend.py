@@ -12,9 +12,9 @@ from rich.console import Group
 
 from llmguard_proxy.admin import tables
 from llmguard_proxy.admin.client import Client
+from llmguard_proxy.cli.admin_commands import add_shared_flags, show
 from llmguard_proxy.cli.flags import read_as
 from llmguard_proxy.cli.reach import with_admin
-from llmguard_proxy.cli.sessions import add_shared_flags, show
 from llmguard_proxy.config import values
 from llmguard_proxy.domain import Json, UserError
 from llmguard_proxy.reporting.text import plain

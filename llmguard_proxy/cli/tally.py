@@ -63,6 +63,9 @@ class Tally:
         sessions = list(self.sessions.values()) or [_empty(self.ours)]
         return [await _standing(app, session) for session in sessions]
 
+    def dearest_first(self) -> list[tuple[str, Spend]]:
+        return sorted(self.models.items(), key=lambda each: (-each[1].cost, each[0]))
+
     def refusals(self) -> dict[str, int]:
         """Count the refused calls by code, less the WebSockets of an agent that went on by HTTP."""
         harmless = "http_only" if self.steps.total() else None
@@ -101,6 +104,11 @@ def is_lasting(stop: Verdict | Stop) -> bool:
     """Say whether this is a stop of the whole job that no new message lifts."""
     must_wait = isinstance(stop, Verdict) and bool(stop.until)
     return must_wait or stop.reason not in (*OF_A_RUN, "subagent_limit")
+
+
+def hit_rate(usage: Usage) -> float | None:
+    """Give the share of the input that was read from the provider's cache."""
+    return round(usage.cached_input / usage.input, 4) if usage.input else None
 
 
 def _empty(name: str) -> Session:
