@@ -9,7 +9,8 @@ import yaml
 from aiohttp import web
 from hypothesis import settings as hypothesis
 
-from llmguard_proxy.config.models import Settings, merge
+from llmguard_proxy.config.models import Settings
+from llmguard_proxy.config.trees import merge
 from tests.support.provider import Provider
 from tests.support.proxies import ADMIN_TOKEN, Proxy, start_process
 

@@ -25,7 +25,8 @@ from llmguard_proxy.cli.tally import Tally
 from llmguard_proxy.cli.terminal import say
 from llmguard_proxy.cli.unguarded import warn_if_quiet
 from llmguard_proxy.config.load import find_file, load
-from llmguard_proxy.config.models import Settings, merge
+from llmguard_proxy.config.models import Settings
+from llmguard_proxy.config.trees import merge
 from llmguard_proxy.domain import Job, Json, UserError
 from llmguard_proxy.sessions.standing import Standing
 from llmguard_proxy.store.interface import StoreError

@@ -25,6 +25,7 @@ from llmguard_proxy.config.document import hide_braces, parse, show_braces
 from llmguard_proxy.config.keys import FIELDS, Key
 from llmguard_proxy.config.load import build
 from llmguard_proxy.config.sources import Given
+from llmguard_proxy.config.trees import flatten
 from llmguard_proxy.domain import Json, UserError
 
 _HEADING = re.compile(r"\A((?:(?:---)? *(?:#.*)?\n)*)")
@@ -109,7 +110,7 @@ def _write_like(model: Path, draft: Path, text: str) -> None:
 def _typed(dotted: str, text: str | Json, present: list[Given]) -> dict[Key, Any]:
     """Validate the new values with the present ones, and type them. `${NAME}` stays text."""
     judged = [*present, *sources.from_flag(dotted, text, expand=True)]
-    typed = keys.flatten(build([_stand_in(each) for each in judged]).model_dump())
+    typed = flatten(build([_stand_in(each) for each in judged]).model_dump())
     return {
         each.key: each.value if "${" in str(each.value) else typed[each.key]
         for each in sources.from_flag(dotted, text)
@@ -128,7 +129,7 @@ def _stand_in(given: Given) -> Given:
 
 
 def _others(text: str, values: dict[Key, Any]) -> dict[Key, Any]:
-    flat = keys.flatten(parse(text, "the file").data or {})
+    flat = flatten(parse(text, "the file").data or {})
     on_the_way = {key[:length] for key in values for length in range(1, len(key) + 1)}
     return {key: value for key, value in flat.items() if key not in on_the_way}
 

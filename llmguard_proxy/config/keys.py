@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Any, get_args, get_origin
+from typing import get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -72,15 +72,3 @@ def nearest(unknown: Key) -> Key | None:
         if close := get_close_matches(word, candidates, n=1, cutoff=cutoff):
             return candidates[close[0]]
     return None
-
-
-def flatten(tree: dict[str, Any], above: Key = ()) -> dict[Key, Any]:
-    flat = {}
-    for name, value in tree.items():
-        key = (*above, name)
-        flat.update(flatten(value, key) if isinstance(value, dict) and value else {key: value})
-    return flat
-
-
-def nest(key: Key, value: Any) -> Any:
-    return {key[0]: nest(key[1:], value)} if key else value

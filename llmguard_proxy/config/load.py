@@ -11,8 +11,9 @@ from pydantic_core import ErrorDetails
 
 from llmguard_proxy.config import keys, places, sources
 from llmguard_proxy.config.keys import FIELDS, Key
-from llmguard_proxy.config.models import Settings, merge
+from llmguard_proxy.config.models import Settings
 from llmguard_proxy.config.sources import Given
+from llmguard_proxy.config.trees import merge, nest
 from llmguard_proxy.domain import UserError
 
 # Pydantic's faults in our words. The rest come worded from values.py and models.py.
@@ -62,7 +63,7 @@ def build(given: Sequence[Given]) -> Settings:
         if each.unset:
             why = f"needs the environment variable {each.unset}, which is not set"
             raise UserError(f"{each.source}: {'.'.join(each.key)} {why}.")
-    tree: dict[str, Any] = reduce(merge, (keys.nest(key, final[key].value) for key in final), {})
+    tree: dict[str, Any] = reduce(merge, (nest(key, final[key].value) for key in final), {})
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:

@@ -4,7 +4,7 @@
 """
 
 from functools import cached_property
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
@@ -19,6 +19,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from llmguard_proxy.config import strictness
+from llmguard_proxy.config.trees import merge, pick
 from llmguard_proxy.config.values import (
     Amount,
     Count,
@@ -47,7 +49,6 @@ OnLimit = Literal["auto", "finish", "reject", "ask", "annotate", "observe"]
 Suspect = Literal["notify", "stop", "ignore"]
 Kept = Literal["loops", "budget", "steps", "timeouts", "retries"]
 
-_FIRMNESS = dict.fromkeys(get_args(OnLimit), 2) | {"annotate": 1, "observe": 0}
 _WINDOW, _WARN_AT = 30, 5
 
 
@@ -294,38 +295,7 @@ class Policy(Section):
 
     def is_within(self, other: "Policy") -> bool:
         """Whether this is no looser than `other` in any guard."""
-        return (
-            _FIRMNESS[self.on_limit] >= _FIRMNESS[other.on_limit]
-            and _at_most(
-                self.limits, other.limits, "session_tokens", "session_cost_usd", "session_minutes"
-            )
-            and _at_most(
-                self.limits, other.limits, "session_calls", "session_subagents", "run_steps"
-            )
-            and self.limits.cached_weight >= other.limits.cached_weight
-            and _at_most(self.retry, other.retry, "max_retries")
-            and _at_most(self.timeouts, other.timeouts, "connect", "idle", "queue")
-            and (not other.loops.enabled or self._catches_loops_of(other))
-        )
-
-    def _catches_loops_of(self, other: "Policy") -> bool:
-        ours, theirs = self.loops, other.loops
-        our_mode, their_mode = ours.on_limit or self.on_limit, theirs.on_limit or other.on_limit
-        return (
-            ours.enabled
-            and _FIRMNESS[our_mode] >= _FIRMNESS[their_mode]
-            and _at_most(ours, theirs, "warn_at", "stop_at", "breaker_at", "wait_stop_at")
-            and _at_most(ours, theirs, "reply_repeat_chars")
-            and (ours.suspect == "stop" or theirs.suspect in (ours.suspect, "ignore"))
-            and ours.window >= theirs.window
-            and ours.allow_progress <= theirs.allow_progress
-            and set(ours.ignore_tools) <= set(theirs.ignore_tools)
-        )
-
-
-def _at_most(ours: Section, theirs: Section, *limits: str) -> bool:
-    pairs = ((getattr(ours, limit), getattr(theirs, limit)) for limit in limits)
-    return all(cap is None or (own is not None and own <= cap) for own, cap in pairs)
+        return strictness.is_within(self, other)
 
 
 _POLICIES = TypeAdapter(dict[str, Policy])
@@ -413,7 +383,7 @@ class Settings(Policy):
         """Validate each profile as merged over the base settings, and keep only its own keys."""
         base = Policy.model_construct(**info.data).model_dump()
         laid = {name: merge(base, overrides) for name, overrides in profiles.items()}
-        return _pick(_POLICIES.dump_python(_POLICIES.validate_python(laid)), profiles)
+        return pick(_POLICIES.dump_python(_POLICIES.validate_python(laid)), profiles)
 
     @model_validator(mode="after")
     def _profiles_exist(self) -> Self:
@@ -440,18 +410,3 @@ class Settings(Policy):
                     why = f"must differ from the key of {owner}"
                     raise _conflict(("clients", name, "key"), why)
         return self
-
-
-def merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(under)
-    for key, value in over.items():
-        both = isinstance(value, dict) and isinstance(under.get(key), dict)
-        merged[key] = merge(under[key], value) if both else value
-    return merged
-
-
-def _pick(whole: dict[str, Any], part: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _pick(whole[key], value) if isinstance(value, dict) else whole[key]
-        for key, value in part.items()
-    }

@@ -10,7 +10,8 @@ import aiohttp
 from msgspec import Struct
 
 from llmguard_proxy.app import App, running
-from llmguard_proxy.config.models import Settings, merge
+from llmguard_proxy.config.models import Settings
+from llmguard_proxy.config.trees import merge
 from llmguard_proxy.demo.agent import MODEL, Agent
 from llmguard_proxy.demo.provider import Mock, mock_provider
 from llmguard_proxy.domain import Json, Part, Usage

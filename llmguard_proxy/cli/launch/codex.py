@@ -6,8 +6,7 @@ from functools import reduce
 from pathlib import Path
 
 from llmguard_proxy.cli.launch.plan import Launch
-from llmguard_proxy.config.keys import nest
-from llmguard_proxy.config.models import merge
+from llmguard_proxy.config.trees import merge, nest
 from llmguard_proxy.domain import Json, UserError
 
 # Where its built-in provider sends the calls of a ChatGPT login.

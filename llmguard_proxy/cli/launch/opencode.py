@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 
 from llmguard_proxy.cli.launch.plan import Launch, is_base_url
-from llmguard_proxy.config.models import merge
+from llmguard_proxy.config.trees import merge
 from llmguard_proxy.domain import Json, UserError, digest
 
 VARIABLE = "OPENCODE_CONFIG_CONTENT"
