@@ -72,7 +72,7 @@ def _span(query: Query, now: float, zone: tzinfo) -> tuple[int, int]:
 
 
 def _edges(name: str, text: str, zone: tzinfo) -> tuple[int, int]:
-    """Give the start and the end of a month or a day; or a time's hour, and the time itself."""
+    """Give a month's or a day's start and end. For a time, give its hour's start and itself."""
     try:
         if re.fullmatch(r"\d{4}-\d\d", text):
             start = datetime.fromisoformat(f"{text}-01")

@@ -126,7 +126,7 @@ def _remove(args: Namespace) -> None:
 
 
 def _keys_in(file: Path, name: str) -> dict[str, list[str]]:
-    """Give each client's keys as the file spells them. Refuse a name that it does not decide."""
+    """Give each client's keys as the file spells them. Refuse `name` if a variable sets its key."""
     text = sources.read_if_present(file)
     for given in sources.from_environment(text):
         if given.key == ("clients", name, "key"):

@@ -15,10 +15,10 @@ from llmguard_proxy.sessions.state.records import Stop
 
 # An operator may stop the session through another process, which only the store shows.
 LOOK_SECONDS = 1.0
-# For an agent that has its final message to print it and save its work. Codex first repeats a
-# refused request for six seconds.
+# How long an agent gets, after its final message, to print it and save its work. Codex first
+# repeats a refused request for six seconds.
 SETTLE_SECONDS = 8.0
-# For the agent to make its next call, and for a summary to be written. With the time that its
+# How long an agent gets to make its next call and write a summary. With the time that its
 # processes then get to exit, this stays under a minute.
 PATIENCE_SECONDS = 40.0
 
@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 40.0
 class Ending(Struct, frozen=True):
     session: str
     stop: Stop
-    resumes: int  # the session's count, when it was stopped
+    resumes: int  # how often the session had been resumed when it was stopped
 
 
 class Watch:
@@ -69,7 +69,7 @@ class Watch:
         self._tally.stopped.clear()
 
     def _loop_stop_holds(self, standing: Standing) -> bool:
-        """A script's next round clears a loop stop from the session. Only a resume counts here."""
+        """Say whether our loop stop awaits a resume, even if a script's next round cleared it."""
         ending, session = self.ending, standing.session
         if ending is None or ending.stop.reason != "loop":
             return False

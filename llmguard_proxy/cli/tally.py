@@ -37,7 +37,7 @@ class Tally:
     def __init__(self, ours: str) -> None:
         self.ours = ours
         self.sessions: dict[str, Session] = {}
-        self.steps: Counter[str] = Counter()  # by session; a call that failed is none
+        self.steps: Counter[str] = Counter()  # by session, without the calls that failed
         self.models: defaultdict[str, Spend] = defaultdict(Spend)
         self.unmetered: Counter[str] = Counter()  # billable calls whose usage could not be read
         self.failed = 0  # calls that the provider did not answer

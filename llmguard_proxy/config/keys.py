@@ -30,13 +30,13 @@ SECTIONS = frozenset(key[:-1] for key in FIELDS)
 
 
 def general(key: Key) -> Key:
-    """The key as FIELDS has it: clients.ci.key is clients.NAME.key."""
+    """Spell a key as FIELDS does: clients.ci.key is clients.NAME.key."""
     named = next((at for at in range(1, len(key)) if (*key[:at], NAME) in FIELDS), None)
     return key if named is None else (*key[:named], NAME, *key[named + 1 :])
 
 
 def is_list(key: Key) -> bool:
-    """Whether commas part the key's text into items. A client's key may itself hold one."""
+    """Say whether a setting's text is split at commas. A client's key is not: it may hold one."""
     return get_origin(FIELDS[general(key)].annotation) is tuple and general(key) != CLIENT_KEY
 
 

@@ -71,7 +71,7 @@ def build(given: Sequence[Given]) -> Settings:
 
 
 def _explain(fault: ErrorDetails, given: dict[Key, Given]) -> str:
-    """A sentence that names the place and the key. It never quotes a value: any may be a secret."""
+    """Word a fault, with its place and key. Quote no value, since any may be a secret."""
     context = fault.get("ctx", {})
     key = (*(part for part in fault["loc"] if isinstance(part, str)), *context.get("key", ()))
     wording = _WORDING.get(fault["type"])
@@ -84,7 +84,7 @@ def _explain(fault: ErrorDetails, given: dict[Key, Given]) -> str:
 
 
 def _source(key: Key, given: dict[Key, Given]) -> str:
-    """Where the key was given; for one that is missing, where its section was."""
+    """Say where a key was given, or for a missing key where its section was."""
     if key in given:
         return given[key].source
     near = (each.source for each in given.values() if each.key[: len(key) - 1] == key[:-1])

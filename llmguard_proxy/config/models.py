@@ -53,7 +53,7 @@ _WINDOW, _WARN_AT = 30, 5
 
 
 def _setting(default: Any, description: str, *, shown: bool = True) -> Any:
-    """A field. A default of `...` makes it required."""
+    """Declare a field. A default of `...` makes it required."""
     return Field(default, description=description, repr=shown)
 
 
@@ -333,7 +333,7 @@ class Settings(Policy):
     traces: Tracing = _setting(Tracing(), "An OpenTelemetry span for each model call.")
 
     def __hash__(self) -> int:
-        """Let a cache tell one version of the settings from the next. None is ever changed."""
+        """Hash by identity, so that a cache tells one version of the settings from the next."""
         return id(self)
 
     @cached_property

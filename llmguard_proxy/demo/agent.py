@@ -65,7 +65,7 @@ class Agent:
         return Step(response.status, response.headers, text, "; ".join(commands))
 
     def _run(self, call: Json) -> str:
-        """The shell is pretended: it only knows `echo`."""
+        """Pretend to run a command, in a shell that knows only `echo`."""
         command: str = json.loads(call["function"]["arguments"])["command"]
         output = command.removeprefix("echo ")
         self._messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})

@@ -133,7 +133,7 @@ async def mock_provider(mock: Mock | None = None) -> AsyncIterator[Mock]:
 
 @contextmanager
 def _reached_directly(address: str) -> Iterator[None]:
-    """The user's HTTP_PROXY cannot reach this machine's loopback, so exempt the mock from it."""
+    """Exempt the mock from the user's HTTP_PROXY, which cannot reach this machine's loopback."""
     proxies, before = getproxies(), os.environ.get("no_proxy")
     if not proxies.keys() & {"http", "all"} or proxies.get("no") == "*":
         yield
@@ -167,7 +167,7 @@ def _listing(path: str) -> Json:
 
 
 def _errand(path: str, tokens: int) -> Json:
-    """The answer to a request that no model reads."""
+    """Answer a request that needs no model: a count of tokens, or a new conversation."""
     if field := _by_ending(TOKEN_COUNTS, path):
         return {field: tokens}
     if path.endswith("/conversations"):

@@ -1,4 +1,4 @@
-"""What the mock model does, in no API's words. The user's newest prompt names a scenario."""
+"""What the mock model does, whatever the API. The user's newest prompt names a scenario."""
 
 import re
 from collections.abc import Sequence

@@ -59,7 +59,7 @@ def read_values(path: Path, raw: IO[bytes], complain: Complain) -> Iterator[Line
 
 
 def _lines(path: Path, raw: IO[bytes], complain: Complain) -> Iterator[tuple[int, str]]:
-    """Those that are not blank."""
+    """Yield each line that is not blank, with its number."""
     opener = _OPENERS.get(path.suffix.lower())
     number = 0
     try:
@@ -80,7 +80,7 @@ def _each_line(lines: Iterable[tuple[int, str]], complain: Complain) -> Iterator
 
 
 def _document_or_lines(lines: list[tuple[int, str]], complain: Complain) -> Iterator[Line]:
-    """The first line is no JSON by itself: it opens a longer value, or it is a bad line."""
+    """Read a file whose first line is not JSON: as one long value, or else line by line."""
     text = "".join(text for _, text in lines)
     try:
         value = json.loads(text)

@@ -38,7 +38,7 @@ class Played(Struct):
     untimed: bool  # plain exchanges repeat, and their pauses are unknown
 
     def first(self, *, stop: bool) -> Request | None:
-        """The first stop, or else the first note before it."""
+        """Find the first stop, or with `stop` false the first note before any stop."""
         for request in self.requests:
             if request.verdict and request.verdict.stop:
                 return request if stop else None
@@ -76,7 +76,7 @@ def play(recording: Recording, settings: Settings, pause: float | None = None) -
 
 
 def _choose(found: list[Verdict], suspect: str) -> tuple[Verdict | None, Verdict | None]:
-    """Give the gravest verdict that the agent would meet, and one that only people would."""
+    """Give the gravest verdict for the agent, and any on suspect work that is only a notice."""
     met = [verdict for verdict in found if verdict.detector != "suspect" or suspect == "stop"]
     told = [v for v in found if v.detector == "suspect" and v.stop and suspect == "notify"]
     return max(met, key=lambda verdict: verdict.stop, default=None), next(iter(told), None)

@@ -31,7 +31,7 @@ _WRAPPERS = ("body", "request")
 
 
 class Unreadable(Exception):
-    """Its text says what is wrong with one value, and quotes none of it."""
+    """A value that is no run. The error says what is wrong with it, and quotes none of it."""
 
 
 def find_recordings(file: str, lines: Iterable[Line], complain: Complain) -> Iterator[Recording]:
@@ -58,7 +58,7 @@ def find_recordings(file: str, lines: Iterable[Line], complain: Complain) -> Ite
 
 
 def _without_lists(lines: Iterable[Line]) -> Iterator[Line]:
-    """A list is one conversation if it holds messages, and else a list of runs."""
+    """Yield each run of a list by itself. A list of messages is one run, and stays whole."""
     for line in lines:
         if isinstance(line.value, list) and line.value and not _is_message(line.value[0]):
             yield from (Line(line.number, value) for value in line.value)
@@ -77,7 +77,7 @@ def _name(value: object) -> str:
 
 
 def _join(unnamed: dict[str, list[Recording]], recording: Recording) -> None:
-    """In a log of requests, one that adds a turn to an earlier one is the same run."""
+    """Add a logged request, in place of any earlier one that it continues by a turn."""
     *_, before, whole = accumulate(map(repr, recording.turns), digest, initial="")
     if unnamed.get(before):
         earlier = unnamed[before].pop(0)
@@ -128,7 +128,7 @@ def _unwrap(record: Json) -> Json:
 
 
 def _dialect(items: list[Json], body: Json) -> str:
-    """By the items, since a bare list has no field to tell by. Plain text reads alike in all."""
+    """Tell the dialect from the history's items. Any dialect would do for plain text."""
     if any("parts" in item for item in items):
         return "gemini"
     blocks = {as_text(part.get("type")) for item in items for part in as_dicts(item.get("content"))}

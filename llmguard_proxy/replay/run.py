@@ -1,4 +1,4 @@
-"""A recorded run, in no format."""
+"""A recorded run, whatever format it was read from."""
 
 from collections import Counter
 from typing import Literal

@@ -33,7 +33,7 @@ def score(runs: Sequence[Played]) -> Scores | None:
 
 
 def count_runs(runs: Sequence[Played], *, stop: bool) -> int:
-    """Those with a stop, or else those with a note."""
+    """Count the runs that were stopped, or with `stop` false those that got a note."""
     return sum(run.first(stop=stop) is not None for run in runs)
 
 

@@ -40,7 +40,7 @@ FLUSH_SECONDS = 2
 
 
 class Traces:
-    """All of its state is written in the event loop."""
+    """The sink that makes spans. All of its state is written in the event loop."""
 
     def __init__(self, settings: Tracing, report: Report) -> None:
         assert settings.endpoint

@@ -34,7 +34,8 @@ async def send(notice: Noticed, webhook: Webhook) -> None:
 
 def payload(notice: Noticed) -> Json:
     of_session = notice.of_session
-    absent = "" if of_session and notice.kind != "ended" else None  # as the older kinds always have
+    # Receivers of the first release's notices expect "" for a missing text. Newer kinds have null.
+    absent = "" if of_session and notice.kind != "ended" else None
     return {
         "type": notice.type,
         "timestamp": datetime.fromtimestamp(notice.at, UTC).isoformat(),

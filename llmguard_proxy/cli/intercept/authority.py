@@ -25,7 +25,7 @@ EVERY_ADDRESS = [x509.IPAddress(ip_network("0.0.0.0/0")), x509.IPAddress(ip_netw
 
 
 class Authority:
-    """Clients accept its certificates only for `names` and their subdomains."""
+    """An authority whose certificates are valid only for `names` and their subdomains."""
 
     def __init__(self, names: Sequence[str], scratch: Path) -> None:
         self._scratch = scratch

@@ -1,4 +1,4 @@
-"""The way out for all that is no model call: as it came, and through the user's own proxy."""
+"""Sends on everything but model calls, unchanged and through the user's own proxy."""
 
 import asyncio
 import ssl

@@ -16,7 +16,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 class Descendants:
-    """Made before the command starts, so that it knows which of our children are not its own.
+    """The command's processes. Make this before it starts, to set our earlier children apart.
 
     A shell can leave us such children, as the `tee` in `run … 2> >(tee log)`.
     """
@@ -46,7 +46,7 @@ class Descendants:
         return [process.pid for process in left]
 
     def _living(self) -> list[psutil.Process]:
-        """List them, parents first, so that a script does not start a child again."""
+        """List the living descendants, parents first, so that no script restarts an ended child."""
         adopted = [
             child
             for child in psutil.Process().children()
@@ -62,7 +62,7 @@ class Descendants:
         return self._found
 
     def _is_marked(self, process: psutil.Process) -> bool:
-        """An orphan that we could not adopt is known by the variable that it inherited."""
+        """Say whether a process inherited the job's variable, as an orphan that we missed has."""
         try:
             return bool(process.environ().get(self._variable) == self._value)
         except (psutil.Error, OSError):

@@ -38,7 +38,7 @@ def open_log(file: Path, keep_days: float | None) -> Iterator[Log]:
 
 
 def _remove_older(folder: Path, moment: float) -> None:
-    """A log is kept for as long as its session is."""
+    """Remove the logs that were last written before this moment."""
     for file in folder.glob("*.log"):
         with suppress(OSError):  # another `run` may have removed it
             if file.stat().st_mtime < moment:

@@ -19,7 +19,7 @@ PASSED_ON = (*FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 class Agent(Struct):
     process: subprocess.Popen[bytes] | None = None
-    adopts: bool = False  # its orphans become our children
+    adopts: bool = False  # whether its orphans become our children
     own_group: bool = False
     missed: list[int] = []  # signals that came while it was being started
 
@@ -71,7 +71,7 @@ def signals_to(agent: Agent) -> Iterator[None]:
     try:
         yield
     finally:
-        # People press Ctrl-C more than once. All that is left is to settle up, which is bounded.
+        # People press Ctrl-C more than once. Settling the last calls takes a bounded time.
         for number in heard:
             signal.signal(number, signal.SIG_IGN)
 

@@ -62,7 +62,7 @@ class Command(Struct):
 
 
 def unwrap(words: Sequence[str], environment: Mapping[str, str]) -> Command:
-    """Take the wrappers off a command, up to the first program that is none."""
+    """Take the wrappers off a command, up to the first program that is not a wrapper."""
     command = Command(list(words), dict(environment))
     while inner := _inside(command):
         command = inner

@@ -17,7 +17,7 @@ _ROLES = {"user": ("user",), "assistant": ("assistant",), "message": pi.ROLES}
 
 
 def is_entry(value: object, *, in_log: bool) -> bool:
-    """Tell a line of a log. New kinds come often, so inside a log anything with a type is one."""
+    """Say whether a value is a line of a log. Inside a log, so is any unknown kind with a type."""
     entry = as_dict(value)
     if "type" not in entry or "role" in entry or "messages" in entry:
         return False

@@ -37,7 +37,7 @@ def name_threads(lines: list[Line]) -> Iterator[tuple[str, Line]]:
 
 
 def spans_of(entries: list[Json]) -> list[Span]:
-    """Cut a thread. Each block of an answer has a line, and results may come between them."""
+    """Cut a thread into spans. Each block of an answer has a line, maybe with results between."""
     spans = [Span()]
     once = {as_text(entry.get("uuid")) or at: entry for at, entry in enumerate(entries)}
     for entry in once.values():
