@@ -1,8 +1,8 @@
 """A history cut into turns, each read only when it is asked for."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import compress, count
-from operator import gt
+from itertools import compress, count, repeat
+from operator import eq, gt
 from typing import Any, overload
 
 from msgspec import Struct
@@ -107,7 +107,7 @@ def find_bounds(from_model: list[bool]) -> list[int]:
 
 
 def bounds_by_role(roles: list[Any], model_role: str) -> list[int]:
-    return find_bounds([role == model_role for role in roles])
+    return find_bounds([*map(eq, roles, repeat(model_role))])
 
 
 def noted_spans(bounds: list[int], notes: Mapping[int, str]) -> Iterator[tuple[range, str]]:

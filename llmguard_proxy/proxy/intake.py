@@ -75,28 +75,38 @@ async def receive(request: web.BaseRequest, allowance: Allowance, seconds: float
 
 async def decode(raw: bytes, encoding: str, allowance: Allowance) -> bytes | None:
     """Decompress a body. Return None if the encoding is unknown or the data is not in it."""
-    body = io.BytesIO()
+    body = _Gathered(allowance)
     try:
         for piece in _decoded(raw, encoding.strip().lower()):
-            _append(body, piece, allowance)
+            body.add(piece)
             await asyncio.sleep(0)
     except (LookupError, OSError, EOFError, zlib.error, zstd.ZstdError):
         return None
-    return body.getvalue()
+    return body.whole()
 
 
 async def _read_all(request: web.BaseRequest, allowance: Allowance) -> bytes:
-    body = io.BytesIO()
+    body = _Gathered(allowance)
     while piece := await request.content.readany():
-        _append(body, piece, allowance)
-    return body.getvalue()
+        body.add(piece)
+    return body.whole()
 
 
-def _append(body: io.BytesIO, piece: bytes, allowance: Allowance) -> None:
-    """Add a piece to the buffer. Joining a list of pieces would need twice the memory."""
-    allowance.check(body.tell() + len(piece))
-    allowance.take(len(piece))
-    body.write(piece)
+class _Gathered:
+    """A body's pieces so far. They are joined once, since a growing buffer is copied often."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance, self._size = allowance, 0
+        self._pieces: list[bytes] = []
+
+    def add(self, piece: bytes) -> None:
+        self._size += len(piece)
+        self._allowance.check(self._size)
+        self._allowance.take(len(piece))
+        self._pieces.append(piece)
+
+    def whole(self) -> bytes:
+        return b"".join(self._pieces)
 
 
 def _decoded(raw: bytes, encoding: str) -> Iterator[bytes]:

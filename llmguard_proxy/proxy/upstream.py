@@ -145,9 +145,9 @@ def _headers(outgoing: Outgoing, url: URL) -> CIMultiDict[str]:
 
 async def _pieces(
     body: bytes, on_progress: Callable[[], None], on_sent: Callable[[], None]
-) -> AsyncIterator[bytes]:
+) -> AsyncIterator[memoryview]:
     for start in range(0, len(body), PIECE_BYTES):
-        yield body[start : start + PIECE_BYTES]
+        yield memoryview(body)[start : start + PIECE_BYTES]
         on_progress()  # A provider that reads is not silent.
     on_sent()
 

@@ -10,7 +10,8 @@ from msgspec.json import decode, encode
 from msgspec.structs import replace
 
 from llmguard_proxy.config.models import Loops
-from llmguard_proxy.domain import Conversation, Verdict, digest
+from llmguard_proxy.dialects.turns import chars_in
+from llmguard_proxy.domain import CHARS_PER_TOKEN, Conversation, Verdict, digest
 from llmguard_proxy.guards import loops
 from llmguard_proxy.guards.loops import compactions
 from llmguard_proxy.sessions.history import continuity, notes, pacing, threads, watch
@@ -190,10 +191,15 @@ class History:
 
     async def _aside(self, work: Callable[[Conversation], T], first_turn: int = 0) -> T:
         """Do work on the turns from this one on; in a worker thread, if they are many or long."""
-        is_large = len(self._turns) - first_turn > MANY_TURNS or self._tokens > MANY_TOKENS
-        if is_large:
+        if self._is_much(first_turn):
             return await pacing.in_thread(work, self.conversation)
         return work(self.conversation)
+
+    def _is_much(self, first_turn: int) -> bool:
+        count, is_long = len(self._turns) - first_turn, self._tokens > MANY_TOKENS
+        if is_long and count <= 1:  # only the last turn is read, which is open already
+            return chars_in(self._turns[-1]) > MANY_TOKENS * CHARS_PER_TOKEN
+        return is_long or count > MANY_TURNS
 
 
 def _sample_words(conversation: Conversation) -> str:
