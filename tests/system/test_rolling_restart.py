@@ -1,8 +1,10 @@
 """Two replicas are restarted in turn behind a real nginx, which runs deploy/nginx.conf."""
 
 import asyncio
+import socket
 from collections import Counter
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import pytest
 from yarl import URL
@@ -53,6 +55,19 @@ async def test_no_call_is_lost_or_sent_twice(serve, nginx, provider):
     statuses = await statuses_of_a_rolling_restart(serve, nginx, provider, {"unready_seconds": 1})
 
     assert statuses == {200: len(provider.received)}
+
+
+async def test_a_replica_that_takes_no_connection_is_passed_over(serve, nginx, provider):
+    provider.default = THOUSAND
+    # Linux ignores new connections to a full backlog, as a host that is down does.
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as deaf, socket.socket() as filler:
+        filler.setblocking(False)
+        filler.connect_ex(address := deaf.getsockname())
+        gone = SimpleNamespace(url=f"http://127.0.0.1:{address[1]}")
+        front = await nginx([await serve(loops={"enabled": False}), gone])
+
+        async with asyncio.timeout(20):
+            assert [(await begin(front)).status for _ in range(2)] == [200, 200]
 
 
 async def test_without_unready_seconds_some_calls_get_503(serve, nginx, provider):
