@@ -69,6 +69,8 @@ def test_the_chart_passes_lint(tools):
         ("resources.limits.memory", "0.4Gi", "memory must be at least 512Mi"),
         ("resources.limits.memory", "768m", "memory must be in Mi or Gi"),
         ("settings.upstreams.own.base_url", "https://me:pw@llm.invalid", "would put a secret"),
+        ("settings.upstreams.own.base_url", "https://llm.invalid?Api-Key=k", "would put a secret"),
+        ("settings.traces.endpoint", "https://otlp.invalid?a=1&token=t", "would put a secret"),
         ("settings.clients.ann.key", ["${OLD}", "new"], "clients.ann.key would put a secret"),
         ("settings.notify", "{webhook: {secret: s}}", "settings.notify must be nested keys"),
         ("caCertificates", trustme.CA().private_key_pem.bytes().decode(), "a private key"),

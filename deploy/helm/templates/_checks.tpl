@@ -36,7 +36,7 @@
     `traces\.headers\..+`
   }}
   {{- $isSecret := regexMatch (printf `^settings\.(%s)$` (join "|" $secrets)) .key }}
-  {{- $hasLogin := regexMatch `://[^/]*@` .text }}
+  {{- $hasLogin := regexMatch `(?i)://[^/]*@|://.*[?&][^=&]*(key|token|secret|sig|code|pass|auth)[^=&]*=` .text }}
   {{- $isSafe := regexMatch `\$\{\w+\}|^sha256:` .text }}
   {{- if has .key (list "settings.listen.host" "settings.listen.port") }}
     {{- fail (printf "%s is set by the chart; leave it out." .key) }}
