@@ -28,7 +28,7 @@ def system_proxy(variables: Mapping[str, str]) -> dict[str, str]:
     }
     if not proxies:
         return {}
-    direct = ["localhost", *filter(None, map(_as_no_proxy, _exceptions()))]
+    direct = ["localhost", "127.0.0.1", "::1", *filter(None, map(_as_no_proxy, _exceptions()))]
     proxies["no"] = ",".join(dict.fromkeys(direct))
     return {f"{name.upper()}_PROXY": value for name, value in proxies.items()}
 

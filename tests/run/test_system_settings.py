@@ -50,7 +50,7 @@ def mac(monkeypatch):
 
 
 def test_the_command_gets_the_systems_proxy_and_its_exceptions(mac):
-    direct = "localhost,.corp,169.254.0.0/16,127.0.0.1"
+    direct = "localhost,127.0.0.1,::1,.corp,169.254.0.0/16"
 
     assert proxy_variables("agent") == {
         "HTTP_PROXY": COMPANY,
@@ -71,7 +71,7 @@ def test_windows_has_its_exceptions_in_the_registry(mac, monkeypatch):
 
     direct = proxy_variables("agent")["NO_PROXY"]
 
-    assert direct == "localhost,10.0.0.0/8,192.168.0.0/16,.corp,wiki,127.0.0.1"
+    assert direct == "localhost,127.0.0.1,::1,10.0.0.0/8,192.168.0.0/16,.corp,wiki"
 
 
 def test_the_users_own_variable_still_hides_the_systems_proxy(mac, monkeypatch):

@@ -47,4 +47,5 @@ def _exempt_from_http_proxy(launch: Launch) -> None:
     launch.variables |= system
     for name in ("no_proxy", "NO_PROXY"):
         exempt = launch.given(name) or launch.given(name.swapcase()) or system.get("NO_PROXY", "")
-        launch.variables[name] = "*" if exempt == "*" else f"{exempt},{host}".lstrip(",")
+        has_it = exempt == "*" or host in exempt.split(",")
+        launch.variables[name] = exempt if has_it else f"{exempt},{host}".lstrip(",")
