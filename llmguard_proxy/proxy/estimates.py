@@ -41,15 +41,9 @@ def _blob_sizes(plain: bytes) -> Iterator[int]:
     for at in range(PROBE_EVERY, len(plain), PROBE_EVERY):
         if at >= end and PROBE.match(plain, at):
             start = 1 + max(plain.rfind(mark, at - PROBE_EVERY, at) for mark in b'",')
-            if BLOB_START.match(plain, start):
-                end = _end_of_base64(plain, at)
+            if BLOB_START.match(plain, start) and (blob := BASE64.match(plain, start)):
+                end = blob.end()
                 yield end - start
-
-
-def _end_of_base64(plain: bytes, at: int) -> int:
-    while plain.find(b'"', at, at + PROBE_EVERY) < 0 and PROBE.match(plain, at + PROBE_EVERY):
-        at += PROBE_EVERY
-    return run.end() if (run := BASE64.match(plain, at)) else at
 
 
 def model_elsewhere(received: Body, route: Route) -> str:

@@ -33,3 +33,9 @@ def test_sealed_reasoning_and_small_images_count_as_text():
     parts = [{"encrypted_content": base64_of(100_000)}, {"data": base64_of(MIN_BLOB_BYTES - 1)}]
     plain = json.dumps(parts).encode()
     assert estimate_tokens(plain) == len(plain) // CHARS_PER_TOKEN
+
+
+def test_what_follows_an_image_in_its_string_counts_as_text():
+    text = f"![](data:image/png;base64,{base64_of(9000)}) {'x y ' * 300}{base64_of(66_000)}"
+    plain = json.dumps(text).encode()
+    assert estimate_tokens(plain) == (len(plain) - 9000) // CHARS_PER_TOKEN + BLOB_TOKENS
