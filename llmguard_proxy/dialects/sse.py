@@ -1,7 +1,7 @@
 """Server-sent events: finding their edges in bytes, reading them and writing them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -65,28 +65,32 @@ def split_events(data: bytes) -> Iterator[tuple[int, Json]]:
 
 
 def split_batches(
-    data: bytes, size: int, decoder: msgspec.json.Decoder[Any] = _ANY_OBJECT
+    data: bytes,
+    size: int,
+    decoder: msgspec.json.Decoder[Any] = _ANY_OBJECT,
+    convert: Callable[[Json], Any] = dict,
 ) -> Iterator[tuple[int, list[Any]]]:
-    """Yield whole events, one or up to `size` bytes at a time, after the position of their end."""
+    """Yield whole events, one or up to `size` bytes at a time, after the position of their end.
+
+    Where a batch does not fit the decoder's type, `convert` makes that type of each event.
+    """
     start = 0
     while blank := _BLANK_LINE.search(data, start):
         end = max(blank.end(), last_boundary(data, start, start + size))
-        yield end, _read_batch(data[start:end], decoder)
+        yield end, _read_batch(data[start:end], decoder, convert)
         start = end
 
 
-def _read_batch(data: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Any]:
-    """Parse events as the decoder's type, and leave out those that are not of it."""
+def _read_batch(
+    data: bytes, decoder: msgspec.json.Decoder[Any], convert: Callable[[Json], Any]
+) -> list[Any]:
     lines = (b"\n" + data).replace(b"\ndata:", b"\n     ")  # quickest with the length unchanged
     if not data.startswith(b"data:"):
         lines = _NAME_LINE.sub(b"", lines)
     with suppress(msgspec.DecodeError, ValueError, RecursionError):
         return decoder.decode_lines(lines)
-    events = []
-    for _, event in split_events(data):  # A comment or an odd event must not hide the rest.
-        with suppress(msgspec.ValidationError, ValueError):
-            events += [msgspec.convert(event, decoder.type)] if event else []
-    return events
+    # A comment or an odd value must not hide the rest.
+    return [convert(event) for _, event in split_events(data) if event]
 
 
 def read_backwards(data: bytes) -> Iterator[Json]:

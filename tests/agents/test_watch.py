@@ -98,3 +98,22 @@ def test_a_long_healthy_reply_is_not_kept(name):
     finally:
         tracemalloc.stop()
     assert kept < 100_000
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [[{"delta": {"content": RUNAWAY_LINE}}, None], [{"text": RUNAWAY_LINE, "delta": []}]],
+    ids=["a null choice", "a delta that is no object"],
+)
+def test_an_odd_value_hides_nothing_else_in_its_event(choices):
+    odd = [FRAMINGS["plain"] % json.dumps({"choices": choices}).encode()] * 500
+    assert cut("chat", odd)[1] == cut("chat", events("chat", [RUNAWAY_LINE] * 500))[1]
+
+
+def test_an_ending_has_the_answers_id_and_not_that_of_a_filters_remark():
+    remark = {"id": "", "model": "", "choices": [{"index": 0, "content_filter_results": {}}]}
+    piece = {"id": "chatcmpl-1", "model": "gpt-4o", **EVENTS["chat"](RUNAWAY_LINE)}
+    stream = [FRAMINGS["plain"] % json.dumps(each).encode() for each in [remark, *[piece] * 500]]
+    watch = watch_of("chat")
+    assert watch.feed(b"".join(stream))
+    assert b'"id":"chatcmpl-1"' in watch.ending("Stopped.", Usage(), reject=False)

@@ -1,13 +1,13 @@
 """Follows a Chat Completions stream, and ends it early."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 
 import msgspec
 
 from llmguard_proxy.dialects import sse
-from llmguard_proxy.dialects.chat.output import Choice, output_of
+from llmguard_proxy.dialects.chat.output import Choice, choices_of, output_of
 from llmguard_proxy.dialects.chat.stops import write_error
 from llmguard_proxy.dialects.interface import Transcript
 from llmguard_proxy.dialects.wire import as_dict
@@ -18,6 +18,7 @@ class _Chunk(msgspec.Struct, gc=False):
     choices: list[Choice] = []
 
 
+_NAMED_WITHIN = 8  # events
 _CHUNKS = msgspec.json.Decoder(_Chunk)
 
 
@@ -32,14 +33,15 @@ class _Transcript:
     def __init__(self, wants_usage: bool) -> None:
         self.can_finish = True
         self._wants_usage = wants_usage
-        self._first: Json = {}  # the first event with a choice
+        self._named: Json = {}  # an early event, for the answer's id and model
         self._open: dict[str, object] = {}  # the index of each choice that has not finished
 
     def split(self, data: bytes, size: int) -> Iterator[tuple[int, list[_Chunk]]]:
-        if not self._first:
-            events = (event for _, event in sse.split_events(data) if event.get("choices"))
-            self._first = next(events, {})
-        return sse.split_batches(data, size, _CHUNKS)
+        if not self._named.get("id"):  # Azure's first events have an empty one.
+            for _, event in islice(sse.split_events(data), _NAMED_WITHIN):
+                if event.get("choices") and not self._named.get("id"):
+                    self._named = event
+        return sse.split_batches(data, size, _CHUNKS, lambda e: _Chunk(choices_of(e, "delta")))
 
     def take(self, events: list[_Chunk]) -> dict[str, str]:
         choices = [choice for chunk in events for choice in chunk.choices]
@@ -60,7 +62,7 @@ class _Transcript:
         return "".join([output_of(each) for each in run if not each.finish_reason])
 
     def finish(self, text: str, usage: Usage) -> bytes:
-        head = {name: self._first.get(name) for name in ("id", "object", "created", "model")}
+        head = {name: self._named.get(name) for name in ("id", "object", "created", "model")}
         chunks: list[Json] = [
             {**head, "choices": [{"index": index, "delta": delta, "finish_reason": reason}]}
             for index in self._open.values()

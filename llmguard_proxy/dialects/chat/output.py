@@ -44,11 +44,15 @@ def output_of(choice: Choice) -> str:
 
 
 def output_chars(body: Json, field: str) -> int:
-    """Count the output of all the choices, which each holds in this field."""
-    return sum(
-        len(output_of(Choice(text=each.get("text"), delta=_as_delta(each.get(field)))))
-        for each in as_dicts(body.get("choices"))
-    )
+    return sum(len(output_of(choice)) for choice in choices_of(body, field))
+
+
+def choices_of(body: Json, field: str) -> list[Choice]:
+    """Read the choices, which each hold their output in this field, whatever is odd in them."""
+    return [
+        Choice(c.get("index"), _as_delta(c.get(field)), c.get("text"), c.get("finish_reason"))
+        for c in as_dicts(body.get("choices"))
+    ]
 
 
 def _as_delta(message: object) -> Delta:
