@@ -20,6 +20,7 @@ else:
     from backports import zstd
 
 MB = 2**20
+JOINED_BYTES = 4 * MB
 
 
 class Memory(Struct):
@@ -93,10 +94,15 @@ async def _read_all(request: web.BaseRequest, allowance: Allowance) -> bytes:
 
 
 class _Gathered:
-    """A body's pieces so far. They are joined once, since a growing buffer is copied often."""
+    """A body's pieces so far.
+
+    A buffer that grows is copied often while it is small, and joining takes twice the memory. So
+    pieces wait in a list, and only a large body's are moved to a buffer.
+    """
 
     def __init__(self, allowance: Allowance) -> None:
         self._allowance, self._size = allowance, 0
+        self._buffer = io.BytesIO()
         self._pieces: list[bytes] = []
 
     def add(self, piece: bytes) -> None:
@@ -104,9 +110,12 @@ class _Gathered:
         self._allowance.check(self._size)
         self._allowance.take(len(piece))
         self._pieces.append(piece)
+        if self._size > JOINED_BYTES:
+            self._buffer.writelines(self._pieces)
+            self._pieces.clear()
 
     def whole(self) -> bytes:
-        return b"".join(self._pieces)
+        return self._buffer.getvalue() or b"".join(self._pieces)
 
 
 def _decoded(raw: bytes, encoding: str) -> Iterator[bytes]:
