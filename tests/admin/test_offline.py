@@ -75,6 +75,7 @@ async def unseen(start, tmp_path):
     return proxy
 
 
+@pytest.mark.slow
 async def test_a_run_is_stopped_and_resumed_from_another_shell(store_url, aiohttp_server):  # noqa: F811
     receivers = Receivers()
     receivers.url = f"http://127.0.0.1:{(await aiohttp_server(receivers.app())).port}"
@@ -104,6 +105,7 @@ async def test_no_store_is_said_and_none_is_made(tmp_path, words):
     assert [*tmp_path.iterdir()] == []
 
 
+@pytest.mark.slow
 async def test_an_empty_file_or_redis_stays_empty(tmp_path, redis):  # noqa: F811
     (file := tmp_path / "empty.db").touch()
     for url in (str(file), redis.url):
@@ -114,6 +116,7 @@ async def test_an_empty_file_or_redis_stays_empty(tmp_path, redis):  # noqa: F81
     assert (file.read_bytes(), redis.command("DBSIZE")) == (b"", 0)
 
 
+@pytest.mark.slow
 async def test_reading_changes_no_byte_of_a_file(serve, tmp_path):
     (folder := tmp_path / "odd ?#% name").mkdir()
     served = await serve(store={"url": str(folder / "store.db")})
@@ -128,6 +131,7 @@ async def test_reading_changes_no_byte_of_a_file(serve, tmp_path):
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
 
 
+@pytest.mark.slow
 async def test_reading_writes_nothing_to_redis(redis):  # noqa: F811
     own_settings(store={"url": redis.url})
     for name in ("active", "expiry"):
@@ -138,6 +142,7 @@ async def test_reading_writes_nothing_to_redis(redis):  # noqa: F811
     assert redis.command("INFO")["rdb_changes_since_last_save"] == before
 
 
+@pytest.mark.slow
 async def test_a_wrong_token_changes_nothing(unseen):
     code, said = await sessions("stop", "job", "--token", "wrong")
 
@@ -147,6 +152,7 @@ async def test_a_wrong_token_changes_nothing(unseen):
 
 
 @pytest.mark.parametrize("online", [False, True])
+@pytest.mark.slow
 async def test_inside_a_run_commands_only_read(unseen, monkeypatch, online):
     await unseen.admin("POST", "/sessions/job/stop")
     monkeypatch.setenv("LLMGUARD_RUN", "run-1")
@@ -160,6 +166,7 @@ async def test_inside_a_run_commands_only_read(unseen, monkeypatch, online):
 
 
 @pytest.mark.parametrize("local", ["database: postgres", "store: {url: other.db}"])
+@pytest.mark.slow
 async def test_a_local_file_does_not_hide_the_store_of_run(unseen, start, tmp_path, local):
     await start(store={"url": str(tmp_path / "other.db")})
     (tmp_path / "config.yaml").write_text(local)
@@ -168,6 +175,7 @@ async def test_a_local_file_does_not_hide_the_store_of_run(unseen, start, tmp_pa
     assert (await unseen.session("job"))["state"] == "stopped"
 
 
+@pytest.mark.slow
 async def test_a_notice_that_cannot_be_sent_is_said(unseen, monkeypatch):
     monkeypatch.setenv("LLMGUARD_NOTIFY__WEBHOOK__URL", unseen.url + "/admin/nowhere")
 
@@ -176,6 +184,7 @@ async def test_a_notice_that_cannot_be_sent_is_said(unseen, monkeypatch):
     assert code == 0 and "was not sent" in said
 
 
+@pytest.mark.slow
 async def test_the_console_is_served_until_interrupted(unseen, http):
     async with started("sessions", "console") as console:
         url, token = (await console.stdout.readline()).decode().strip().split("/admin/#token=")
@@ -195,6 +204,7 @@ async def test_the_console_is_served_until_interrupted(unseen, http):
     assert console.returncode == 130 and b"Traceback" not in said
 
 
+@pytest.mark.slow
 async def test_a_job_is_shown_with_its_name_and_its_own_limit(unseen, start):
     run, name = await start(limits={"session_tokens": 10}), "[/b] \x1b[2J"
     run.app.proxy.job = Job(name, "shop", 0, settings=run.app.settings.of_guards())

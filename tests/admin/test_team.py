@@ -136,6 +136,7 @@ async def test_added_budget_goes_to_a_cap_in_its_own_unit(start, provider):
     assert answer.json["monthly"]["limits"]["cost_usd"] == 105
 
 
+@pytest.mark.slow
 async def test_a_team_on_two_replicas(command, serve, provider, store_url):  # noqa: F811
     provider.default = THOUSAND
     first = await serve(store={"url": store_url})

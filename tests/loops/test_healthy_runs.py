@@ -70,6 +70,7 @@ def test_no_healthy_run_is_stopped(stops, kind):
     "setting",
     ["allow_progress=false", "stop_at=4", "breaker_at=2", "wait_stop_at=10"],
 )
+@pytest.mark.slow
 def test_the_runs_show_up_a_setting_that_is_too_strict(stops, setting):
     assert stops(KINDS, 1, "--set", f"loops.{setting}")
 
@@ -84,6 +85,7 @@ def test_the_runs_show_up_a_setting_that_is_too_strict(stops, setting):
     ],
     ids=["every number is noise", "nothing is pending", "all is an error", "not found is refusal"],
 )
+@pytest.mark.slow
 def test_the_runs_show_up_a_rule_that_is_too_eager(stops, monkeypatch, fault):
     monkeypatch.setattr(*fault)
     assert stops(KINDS, 2)

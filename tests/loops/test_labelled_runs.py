@@ -23,6 +23,7 @@ async def guards_of(proxy, provider, clock, case):
 
 
 @pytest.mark.parametrize(("file", "size"), [("cases.jsonl", 26), ("more-cases.jsonl", 45)])
+@pytest.mark.slow
 async def test_every_case_gets_its_verdict_through_the_proxy(start, provider, file, size):
     lines, wrong = shared(f"runs/{file}").read_text().splitlines(), {}
     proxy = await start(clock := StillClock())
@@ -46,6 +47,7 @@ async def test_a_loop_is_counted_under_its_detector(start):
     assert "read_file has been made 8 times" in replies[-1].body.decode()
 
 
+@pytest.mark.slow
 def test_the_scores_on_recorded_runs(capsys):
     assert main(["replay", "--json", str(shared("runs/recorded.jsonl.xz"))]) == 0
     scores = json.loads(capsys.readouterr().out)["scores"]

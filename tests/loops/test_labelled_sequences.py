@@ -26,6 +26,7 @@ async def played(start, provider, name, **settings):
 
 
 @pytest.mark.parametrize("name", SEQUENCES)
+@pytest.mark.slow
 async def test_a_sequence_gets_what_its_label_asks(start, provider, tmp_path, name):
     shared("runs/sequences.py")
     label, stop_by, _ = SEQUENCES[name]

@@ -112,6 +112,7 @@ def recorded():
 
 
 @pytest.mark.parametrize("name", BENCHMARK["STAMPS"])
+@pytest.mark.slow
 def test_the_scores_on_recorded_runs_with_a_stamp_on_every_result(recorded, name):
     stuck = [run for run in recorded if run.label == "stuck"]
     healthy = [run for run in recorded if run.label == "healthy"]
@@ -123,6 +124,7 @@ def test_the_scores_on_recorded_runs_with_a_stamp_on_every_result(recorded, name
     assert scores.caught >= 43
 
 
+@pytest.mark.slow
 def test_the_scores_on_recorded_runs_as_they_are(recorded):
     scores = BENCHMARK["score_stamped"](recorded, "{text}")
     assert (scores.false_stops, scores.healthy_noted) == (0, 0)

@@ -91,6 +91,7 @@ async def test_it_counts_towards_the_month(start, store_url):
     assert (await begin(proxy, session="new")).reason == "monthly_budget"
 
 
+@pytest.mark.slow
 async def test_commands_that_read_leave_it_as_it_is(store_url):
     before = contents(fill(store_url))
     own_settings(store={"url": store_url})
