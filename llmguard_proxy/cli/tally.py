@@ -79,7 +79,7 @@ class Tally:
         self.steps[name] += (
             is_step and not failed and bool(call.usage or call.outcome == "answered")
         )
-        if call.outcome == "refused" and call.error != "hung_up":
+        if call.outcome == "refused":
             self.refused[call.error] += 1
         if call.unmetered:
             self.unmetered[call.unmetered] += 1

@@ -31,8 +31,8 @@ async def stop(call: Call, body: Body) -> web.StreamResponse:
 async def refuse(call: Call, refusal: Refusal) -> web.StreamResponse:
     call.stop_keep_alives()
     call.status = status = refusal.status
-    call.ending = "stopped"
-    if status != 402:
+    call.ending = "hung_up" if status == 499 else "stopped"
+    if status not in (402, 499):
         call.ending = "unreachable" if status in (502, 504) else "refused"
         call.error = refusal.code
     message = f"{SIGNATURE} {refusal.message.removeprefix(SIGNATURE).lstrip()}"

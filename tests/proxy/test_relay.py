@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
+from llmguard_proxy.events import CallEnded
 from llmguard_proxy.proxy.intake import zstd
 from tests.support.chats import chat, repeats
 from tests.support.provider import completion
@@ -310,3 +311,16 @@ async def test_a_fault_in_a_guard_does_not_break_the_call(start, provider, monke
     assert (reply.status, len(provider.received)) == (200, 1)
     assert [type(e.error) for e in proxy.events if hasattr(e, "where")] == [ZeroDivisionError]
     assert (await proxy.session("s"))["tokens"]["total"] == 15
+
+
+async def test_a_connection_that_breaks_in_mid_request_is_a_hang_up(start, monkeypatch):
+    async def reset(*_):
+        raise ConnectionResetError
+
+    monkeypatch.setattr("llmguard_proxy.proxy.intake.receive", reset)
+    proxy = await start()
+
+    await proxy.post({})
+
+    [ended] = [event for event in proxy.events if isinstance(event, CallEnded)]
+    assert (ended.outcome, ended.status, ended.error) == ("hung_up", 499, "")

@@ -13,8 +13,8 @@ import yaml
 from aiohttp import web
 
 from llmguard_proxy.app import FLUSH_SECONDS, LAST_REQUEST_SECONDS
-from llmguard_proxy.config.keys import FIELDS, SECTIONS, nest
-from llmguard_proxy.config.trees import merge
+from llmguard_proxy.config.keys import FIELDS, SECTIONS
+from llmguard_proxy.config.trees import merge, nest
 from tests.support import ROOT
 from tests.support.chats import chat
 from tests.support.kubernetes import running_cluster, tools_for
