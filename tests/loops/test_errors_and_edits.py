@@ -94,3 +94,12 @@ def test_every_item_of_a_list_may_be_visited_once_more():
     one_pass = weave(map(read, range(12)), [read("list")] * 12)
     assert guard([read("list"), *one_pass * 2]).stop is None
     assert guard([read("list"), *one_pass * 3]).stop <= 1 + 48 + 3
+
+
+@pytest.mark.parametrize("opening", ["400 Bad Request", "Timed out", "Forbidden", "panic"])
+def test_a_long_unflagged_error_that_opens_with_its_arguments_is_seen_through(opening):
+    def call(word):
+        title = f"a {word} title"
+        return Call("create", {"title": title}, f'{opening}: "{title}"\n' + "See the manual. " * 30)
+
+    assert guard(map(call, WORDS)).stop == 16

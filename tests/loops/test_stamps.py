@@ -137,6 +137,20 @@ def test_a_stamp_behind_another_is_learned_too():
     assert guard(steps).stop == len(FILES) + 8
 
 
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{text}\nseal {id}\ntrace {n}f{id}",
+        "seal {id}\nmark {id}\ntag {id}\n{text}",
+        "{text}\nseal {id}\n" + "\n".join(f"{name}: 7 rows" for name in [*FILES, "pi", "rho"]),
+    ],
+)
+def test_three_calls_teach_a_stamp_whatever_lies_outside_it(template):
+    # In a short result, ids are masked at once.
+    long = template.replace("{text}", "\n".join(["{text}"] * 5))
+    assert guard(work_then_repeat(long)[3:]).stop == 3 + 8
+
+
 def test_the_last_line_of_a_log_is_no_stamp():
     steps = work_then_repeat("{text}\n2026-03-01 opened\n2026-03-01 served 7a{id:.5}")
     assert not any(guard(steps).verdicts)

@@ -87,7 +87,7 @@ def _may_be_error(evidence: Evidence, pair: Pair) -> bool:
         pair.result.failed
         or len(pair.result.text) <= signs.END_CHARS
         or pair.opening_hash == evidence.same_opening.opening
-        or signs.names_trouble(pair.opening)
+        or signs.says_failure(pair.opening)
     )
 
 

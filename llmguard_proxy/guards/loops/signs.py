@@ -122,8 +122,6 @@ ACKNOWLEDGEMENT = Phrases(
         "erledigt",
     ),
 )
-# These cues are far quicker to look for than the rows of FAILURE.
-_TROUBLE = re.compile(r"err|fail|fatal|exception|invalid|not |n't|unable|denied|unknown")
 _FORBIDDEN = re.compile(r"\b403\b|forbidden|access ?denied")
 # Status 1 with nothing to say is how grep, diff and test answer "no".
 _BARE_NO = re.compile(r"\W*(?:error\W*)?(?:exit code\W*1\W*)?")
@@ -143,11 +141,6 @@ def says_failure(text: str, flagged: bool = False) -> bool:
 def is_forbidden(text: str) -> bool:
     """Tell whether an error bars one resource, as opposed to the caller: the next may be open."""
     return _FORBIDDEN.search(ends(text)) is not None
-
-
-def names_trouble(opening: str) -> bool:
-    """Tell whether the opening of a masked result says, in common words, that it failed."""
-    return bool(not opening.isascii() or _TROUBLE.search(opening)) and says_failure(opening)
 
 
 def is_negative_answer(text: str) -> bool:

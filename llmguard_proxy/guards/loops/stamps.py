@@ -5,7 +5,7 @@ and with a new value after unrelated calls, says nothing about any of them.
 """
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -50,36 +50,30 @@ def without_stamps(
 ) -> tuple[str, list[Sighting]]:
     """Return a masked result with the learned stamps blanked, and what may be stamps in it."""
     known = {stamp.shape: stamp for stamp in evidence.stamps}
-    sightings, blanked = [], []
-    for shape, (margin, *others) in _by_shape(text, known).items():
+    sightings: list[Sighting] = []
+    blanked = []
+    for shape, (margin, *others) in _by_shape(text).items():
+        if len(sightings) >= KEPT and shape not in known:
+            continue  # There is no room to follow another.
         # A shape that one result has with several values is a row of a list.
-        if any(other.text != margin.text for other in others):
+        if any(other.text != margin.text for other in others) or PROGRESS.found_in(margin.text):
             continue
         sightings.append(Sighting(shape, hash_text(margin.text), _source(call, margin, text)))
-        if shape in known and _is_learned(known[shape]) and not PROGRESS.found_in(margin.text):
+        if shape in known and _is_learned(known[shape]):
             blanked += [margin, *others]
     if blanked and call.role != "takes":
         text = rewrite(text, blanked, lambda margin: _shape(margin.text))
     return text, sightings
 
 
-def _by_shape(text: str, known: Container[str]) -> dict[str, list[Margin]]:
-    """Group the margins by their hashed shapes, reading each end inwards.
-
-    A harness writes outside the result. So the first margin that is neither set apart nor of a
-    known shape is the last to be read: if it proves to be a stamp, the next step reads on.
-    """
+def _by_shape(text: str) -> dict[str, list[Margin]]:
+    """Group the margins by their hashed shapes, those nearest to an end first."""
+    lines = [m for m in (*last_lines(text), *first_lines(text)) if not _is_log_line(m, text)]
+    margins = inline_margins(text) + lines
+    margins.sort(key=lambda margin: min(margin.start, len(text) - margin.start - len(margin.text)))
     found: dict[str, list[Margin]] = {}
-    for margin in inline_margins(text):
+    for margin in margins:
         found.setdefault(hash_text(_shape(margin.text)), []).append(margin)
-    for end in last_lines(text), first_lines(text):
-        for margin in end:
-            if _is_log_line(margin, text):
-                break
-            shape = hash_text(_shape(margin.text))
-            found.setdefault(shape, []).append(margin)
-            if not margin.set_apart and shape not in known:
-                break
     return found
 
 
