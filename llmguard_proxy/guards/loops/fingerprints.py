@@ -24,15 +24,18 @@ Role = Literal["", "waits", "takes", "sends", "thinks", "edits"]
 # A call sleeps whatever happens, awaits something, or only looks at how something is going.
 Waiting = Literal["sleeps", "awaits", "polls"]
 
+_WAITING_VERBS = ("wait", "sleep", "poll")
+_WAIT = f"a?(?:{'|'.join(_WAITING_VERBS)})"
+_WRITING_VERBS = ("add", "append", "create", "insert", "new", "set", "update", "write")
 # A name that has one of these verbs does something else, though it speaks of a poll or a watch.
 _NO_OTHER_VERB = (
-    r"\A(?!.*\b(?:create|add|new|get|set|list|show|update|delete|remove|close|vote|send|log)\b)"
+    rf"\A(?!.*\b(?:{'|'.join(_WRITING_VERBS)}|get|list|show|delete|remove|close|vote|send|log)\b)"
 )
 # These are read in a tool's name, split into words. The first row that matches gives the role.
 NAMES = Phrases(
     (
         "waits",
-        rf"{_NO_OTHER_VERB}.*\b(?:a?wait|sleep|poll|watch|warten?|esperar?|attendre)(?:ing)?\b"
+        rf"{_NO_OTHER_VERB}.*\b(?:{_WAIT}|watch|warten?|esperar?|attendre)(?:ing)?\b"
         r"(?! ?list)|\b(?:and wait|wait (?:for|until))\b|\b(?:pause|delay)(?: seconds| ms)?$"
         r"|等待|待機|\b(?:task|job|bash|shell|terminal|process|command|read) output\b",
         "browser wait for",
@@ -58,12 +61,12 @@ POLLS = Phrases(
     (
         "an action",
         r'(?:(?:act|action|command|cmd|op|operation|method|type|kind|mode)":|\[)'
-        r'"(?:a?wait|poll|sleep)[" \[(]',
+        rf'"{_WAIT}[" \[(]',
         '{"action":"poll"}',
     ),
     (
         "an option",
-        r'"(?:wait|poll|sleep|block)(?:ing|_?(?:for|until|time|interval|sec|ms|s\b)\w{0,20})?"'
+        rf'"(?:{_WAIT}|block)(?:ing|_?(?:for|until|time|interval|sec|ms|s\b)\w{{0,20}})?"'
         r":(?:true|[1-9])",
         '{"wait_seconds":5}',
     ),
@@ -75,7 +78,7 @@ POLLS = Phrases(
     ),
 )
 # Each row of those two tables needs one of these, and most calls have none.
-_WAITING_CUES = ("sleep", "timeout", "wait", "watch", "follow", "poll", "block", "chars", '""')
+_WAITING_CUES = (*_WAITING_VERBS, "timeout", "watch", "follow", "block", "chars", '""')
 _AWAITING = re.compile(rb"wait|sleep|warte|esper|attend")
 # Matches an editor's command, or lines appended to a file, sent through a shell tool.
 _EDITING = re.compile(
@@ -93,7 +96,6 @@ _CAPTIONS = REASONS.union(
     {"note", "why"},
 )
 _COMMANDS = ("command", "cmd", "commands", "script", "sql")
-_SUBCOMMANDS = ("add", "append", "create", "insert", "new", "set", "update", "write")
 _TARGETS = frozenset({"code", "query", "pattern", "url", "path", "file_path", "target_file"})
 _ROUNDED = re.compile(rb"e(?<=\de)\+?\d\d+[,\]}]")
 _STRING_VALUE = re.compile(rb'":"([^"\\]{1,200}+)"')
@@ -180,7 +182,7 @@ def _canonical(arguments: str) -> bytes:
 
 
 def _without_captions(arguments: Json) -> Json:
-    if any(key in arguments and arguments[key] not in _SUBCOMMANDS for key in _COMMANDS):
+    if any(key in arguments and arguments[key] not in _WRITING_VERBS for key in _COMMANDS):
         captions = _CAPTIONS
     elif not _TARGETS.isdisjoint(arguments):
         captions = REASONS

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
+from llmguard_proxy.guards.loops import signs
 from llmguard_proxy.guards.loops.phrases import Phrases
-from llmguard_proxy.guards.loops.signs import only_acknowledges
 
 HEAD_LINES = 3
 TAIL_LINES = 8
@@ -27,11 +27,12 @@ RANDOM_ID = re.compile(
 UNITS_OF_WORK = "job|task|record|item|order"
 WORK_DONE = "creat|delet|migrat|处理"
 PLACES = "cursor|next|page|commit"
+REVISIONS = "sha|hash|head"
 # A margin that holds one of these is about the work, so it is never taken for the harness's.
 PROGRESS = Phrases(
     ("a percentage", r"%|percent|progress", "at 40%"),
     ("a count towards a total", r"\d ?(?:/|of|out of|von|de|sur|из) ?\d", "3 of 40"),
-    ("a backlog", r"left|remain|to go|pending|queue|backlog|剩|残", "12 to go"),
+    ("a backlog", rf"{signs.LEFT}|pending|queue|backlog|剩|残", "12 to go"),
     ("work done", rf"{WORK_DONE}|done|complet|finish|process|pass|fail|writ", "7 done"),
     (
         "an item of work",
@@ -41,7 +42,7 @@ PROGRESS = Phrases(
     ),
     (
         "a position",
-        rf"{PLACES}|offset|version|revision|etag|\b(?:sha|hash|head)\b",
+        rf"{PLACES}|offset|version|revision|etag|\b(?:{REVISIONS})\b",
         "cursor: c9",
     ),
 )
@@ -171,7 +172,9 @@ def _ends(text: str) -> str:
 
 def _is_the_works(margin: Margin, text: str) -> bool:
     """Tell whether a figure is the work's own: a total right under "Added to cart"."""
-    return not margin.set_apart and margin.start > 0 and only_acknowledges(text[: margin.start])
+    return (
+        not margin.set_apart and margin.start > 0 and signs.only_acknowledges(text[: margin.start])
+    )
 
 
 def mask_fences(text: str) -> str:

@@ -13,6 +13,7 @@ from itertools import repeat
 from llmguard_proxy.guards.loops.fingerprints import Role
 from llmguard_proxy.guards.loops.margins import (
     PLACES,
+    REVISIONS,
     UNITS_OF_WORK,
     WORK_DONE,
     mask_fences,
@@ -113,7 +114,7 @@ _RECEIPT = re.compile(
 )
 _POSITION = re.compile(rf"{PLACES}|token|游标|下一|カーソル|\[\s*[{{\"]")
 _WORK_ITEM = re.compile(
-    rf"\b(?:{UNITS_OF_WORK}|row|entry|block|sha|hash|head|after|new)s?(?![a-z])"
+    rf"\b(?:{UNITS_OF_WORK}|row|entry|block|{REVISIONS}|after|new)s?(?![a-z])"
     rf"|{WORK_DONE}|processed|remov|claim|generat|删除|创建|生成"
     r"|\b(?:value|data|result|content|output|key|token|line)\W{1,5}[0-9a-f]{8}"
 )

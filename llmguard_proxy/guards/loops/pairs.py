@@ -1,6 +1,5 @@
 """A call joined to its result. Each result is masked and hashed here, once."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from zlib import crc32
@@ -18,7 +17,6 @@ from llmguard_proxy.guards.loops.stamps import Sighting, without_stamps
 # Enough to tell one kind of error from another, and too little to reach what it quotes.
 OPENING_CHARS = 80
 
-_BACKLOG = re.compile(r"\d (?:\w+ ){0,2}(?:left|remain|to go)|(?:left|remaining)\W{1,4}\d")
 _NO_RESULT = ToolResult("", "")
 
 
@@ -96,7 +94,7 @@ def _is_block_edit(call: CallFingerprint, result: ToolResult) -> bool:
 
     An edit that replaces one match at a time and counts those left is getting somewhere.
     """
-    return call.edit_lines > 1 and not result.media and not _BACKLOG.search(signs.ends(result.text))
+    return call.edit_lines > 1 and not result.media and not signs.counts_what_is_left(result.text)
 
 
 def _fails_again(pair: Pair, old_answer: bool) -> bool:

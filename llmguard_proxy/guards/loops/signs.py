@@ -18,13 +18,17 @@ _ERROR_TRANSLATED = (
     r"[错錯][误誤]|失[败敗]|异常|エラー|오류|실패|ошибка|помилка|خطأ|त्रुटि|fehlgeschlagen"
     r"|\b(?:fehler|erreur|échec|erro(?:re)?|fout|błąd|hata|lỗi)\b"
 )
-_ERROR = rf"(?:(?:error|failure|exception)(?:\(s\)|s)?|failed|{_ERROR_TRANSLATED})"
+_ERROR_IN_ENGLISH = "error|exception|failure|failed"
+_PLURAL = r"(?:\(s\)|s)?"
+_ERROR = rf"(?:(?:{_ERROR_IN_ENGLISH}){_PLURAL}|{_ERROR_TRANSLATED})"
+_OK = "(?:ok|success)"
 _EXIT = r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,4}"
+LEFT = "(?:left|remain(?:ing)?|to go)"
 
 FAILURE = Phrases(
     (
         "a label",
-        r"(?:error|exception|fatal|panic|failure|failed)(?:\(s\)|s)?(?:\\?\"? ?:|[>!\[]| ?[(\d])",
+        rf"(?:{_ERROR_IN_ENGLISH}|fatal|panic){_PLURAL}(?:\\?\"? ?:|[>!\[]| ?[(\d])",
         "keyerror: 'a'",
     ),
     ("a line's first word", r"(?m:^)\W{0,3}(?:error|fatal|failed|fail|invalid)\b", "fail a.py"),
@@ -56,7 +60,7 @@ FAILURE = Phrases(
         "zip: command not found",
     ),
     ("an exit status", rf"{_EXIT}(?:[2-9]|1\d)", "exit code 127"),
-    ("a flag", r"\b(?:ok|success)\\?[\"']: ?false|\bis_?error\\?[\"']: ?true", '{"ok": false}'),
+    ("a flag", rf"\b{_OK}\\?[\"']: ?false|\bis_?error\\?[\"']: ?true", '{"ok": false}'),
     (
         "other languages",
         rf"{_ERROR_TRANSLATED}|无法|拒绝|拒否|не удалось|отказано|verweigert|denegado|no se pudo",
@@ -83,8 +87,8 @@ NO_FAILURE = Phrases(
 )
 SUCCESS = Phrases(
     ("an exit status", rf"{_EXIT}0\b", "exit code: 0"),
-    ("a flag", r"\"(?:ok|success)\\?\": ?true|\"status\\?\": ?\\?\"(?:ok|success)", 'a "ok": true'),
-    ("the first word", r"\A\W*(?:ok|done|saved|success)\b(?!\W{1,5}false)", "saved a.py"),
+    ("a flag", rf'"{_OK}\\?": ?true|"status\\?": ?\\?"{_OK}', 'a "ok": true'),
+    ("the first word", rf"\A\W*(?:{_OK}|done|saved)\b(?!\W{{1,5}}false)", "saved a.py"),
     ("a report", r"\bsuccessfully\b|\bhas been (?:updated|edited)", "a.py has been edited"),
 )
 # These errors are a true answer, and not a refusal.
@@ -123,6 +127,7 @@ ACKNOWLEDGEMENT = Phrases(
     ),
 )
 _FORBIDDEN = re.compile(r"\b403\b|forbidden|access ?denied")
+_BACKLOG = re.compile(rf"\d (?:\w+ ){{0,2}}{LEFT}|{LEFT}\W{{1,4}}\d")
 # Status 1 with nothing to say is how grep, diff and test answer "no".
 _BARE_NO = re.compile(r"\W*(?:error\W*)?(?:exit code\W*1\W*)?")
 
@@ -141,6 +146,10 @@ def says_failure(text: str, flagged: bool = False) -> bool:
 def is_forbidden(text: str) -> bool:
     """Tell whether an error bars one resource, as opposed to the caller: the next may be open."""
     return _FORBIDDEN.search(ends(text)) is not None
+
+
+def counts_what_is_left(text: str) -> bool:
+    return _BACKLOG.search(ends(text)) is not None
 
 
 def is_negative_answer(text: str) -> bool:

@@ -24,6 +24,7 @@ _IS = r"[\\\"']{0,2} ?[:>] {0,20}[\\\"']{0,2}"
 _NO_WORK = "(?:fail|miss|pass|warn|noth|str)ing"
 _MISSING = "n[o']t (?:found|exist)(?! yet)"
 _OVER = "done|ready|finished|completed?"
+_NOT_YET = f"not (?:yet|started|{_OVER})"
 _JOB = "process|job|task|operation"
 _HANDLE = rf"(?:{_JOB}|session|shell|terminal|agent|run|handle|p?id)"
 
@@ -44,7 +45,7 @@ PENDING = Phrases(
     ("trailing off", r"ing(?:\.\.\.|…)\W{0,3}$", "brewing..."),
     (
         "not yet",
-        rf"\bstill \w{{1,20}}ing\b|\bnot (?:yet|{_OVER}|started)\b"
+        rf"\bstill \w{{1,20}}ing\b|\b{_NOT_YET}\b"
         r"|\byet\W{0,3}$|\bno new (?:output|messages|events|data|logs|lines)",
         "the export is not ready",
     ),
@@ -56,7 +57,7 @@ PENDING = Phrases(
     ),
     (
         "a measure of progress",
-        r"\beta\b|\d ?(?:s|sec|seconds|min|minutes) (?:left|remaining)"
+        rf"\beta\b|\d ?(?:s|sec|seconds|min|minutes) {signs.LEFT}"
         r"|progress\W{1,4}\d\d?\b|\b\d\d? ?% (?:complete|done)",
         "45% complete",
     ),
@@ -75,7 +76,7 @@ PENDING = Phrases(
 STATUS = Phrases(
     (
         "a status",
-        rf"(?:status|state|phase){_IS}(?:\w{{0,20}}in_?progress|queued|submitted|scheduled|started"
+        rf"(?:status|state|phase){_IS}(?:\w{{0,20}}{_QUEUED}|submitted|scheduled|started"
         rf"|(?!{_NO_WORK})[a-z_]{{1,20}}ing)\b",
         '"state": "draining"',
     ),
@@ -122,7 +123,7 @@ _CELL_AT_WORK = re.compile(
 _SKIPPED = re.compile(r"\d (?:example|spec|passing)(?s:.{0,60}?)\d pending(?! (?!spec)\w)")
 _HAS_STATUS = re.compile(rf"\b(?:{_JOB}|cluster|instance|vm|status|progress|{_BUSY})s?\b")
 _TIMEOUT = re.compile(r"timed? ?out|deadline")
-_NOT_UP = re.compile(r"connect|unavailable|unreachable|not (?:yet|ready|visible)")
+_NOT_UP = re.compile(rf"connect|unavailable|unreachable|not visible|{_NOT_YET}")
 _NOT_FOUND = re.compile(_MISSING)
 _NAMING_FIELD = re.compile(r'"(?:title|name|subject)": ?"[^"]*+"')
 
