@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv, from Python 3.11 and pip alone.
 PYTHON ?= python3
 BIN := .venv/bin
-QUICK := -n 4 --dist loadfile -m "not slow"
+WORKERS := -n 4 --dist loadfile
 # The tests start hundreds of processes, and with this set each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -14,10 +14,10 @@ demo: .venv/ready
 	$(BIN)/llmguard-proxy demo $(ARGS)
 
 test: .venv/ready
-	$(BIN)/pytest $(QUICK) $(ARGS)
+	$(BIN)/pytest $(WORKERS) -m "not slow" $(ARGS)
 
 test-slow: .venv/ready
-	$(BIN)/pytest -n 3 -m slow $(ARGS)
+	$(BIN)/pytest $(WORKERS) -m slow $(ARGS)
 
 # These need programs from outside Python; .ci/run shows which.
 test-system: .venv/ready
@@ -31,13 +31,13 @@ test-lowest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --resolution lowest-direct -o .venv-lowest/pins.txt
 	$(BIN)/uv pip install -q --python .venv-lowest -c .venv-lowest/pins.txt -e '.[traces]' --group test
-	.venv-lowest/bin/pytest $(QUICK) $(ARGS)
+	.venv-lowest/bin/pytest $(WORKERS) $(ARGS)
 
 # And on another Python: make test-on PYTHON=python3.14
 test-on: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(PYTHON) .venv-other
 	$(BIN)/uv pip install -q --python .venv-other -c requirements.txt -e '.[traces]' --group test
-	.venv-other/bin/pytest $(QUICK) $(ARGS)
+	.venv-other/bin/pytest $(WORKERS) $(ARGS)
 
 # docs/performance.md has the method. The whole benchmark needs nginx and redis-server.
 bench: .venv/ready

@@ -103,6 +103,7 @@ def test_a_port_in_use_gets_one_sentence():
     assert port in sentence
 
 
+@pytest.mark.slow
 async def test_the_console_is_filled_and_open_until_the_demo_is_ended(home, http):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     # A script's background job starts with SIGINT ignored.

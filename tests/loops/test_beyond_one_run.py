@@ -155,6 +155,7 @@ async def test_what_is_stuck_is_stopped_and_shown_so(run, name):
 
 
 @pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.slow
 async def test_healthy_work_is_left_alone(run, name):
     assert set(guards(await run(HEALTHY[name], loops={"suspect": "stop"}))) == {"ok"}
 
@@ -226,12 +227,14 @@ NOT_SUSPECT = {
 
 
 @pytest.mark.parametrize("name", SUSPECT)
+@pytest.mark.slow
 async def test_suspect_work_is_told_once_and_left_as_it_is(run, name):
     assert set(guards(await run(SUSPECT[name]))) == {"ok"}
     assert [(notice.kind, notice.reason) for notice in run.notices()] == [("suspect", "loop")]
 
 
 @pytest.mark.parametrize("name", SUSPECT)
+@pytest.mark.slow
 async def test_overnight_it_gets_a_note_and_then_a_stop_that_a_resume_lifts(run, name):
     replies = await run(SUSPECT[name], profile="overnight")
     stopped = SUSPECT[name][len(replies) - 1]
@@ -244,11 +247,13 @@ async def test_overnight_it_gets_a_note_and_then_a_stop_that_a_resume_lifts(run,
 
 
 @pytest.mark.parametrize("name", NOT_SUSPECT)
+@pytest.mark.slow
 async def test_what_is_not_suspect(run, name):
     assert set(guards(await run(NOT_SUSPECT[name]))) == {"ok"}
     assert run.notices() == []
 
 
+@pytest.mark.slow
 async def test_paused_calls_are_suspect_after_300(run):
     replies = await run(NOT_SUSPECT["pauses"] * 2, profile="overnight")
     assert (replies[-1].guard, 300 <= len(replies) <= 305) == ("stopped", True)

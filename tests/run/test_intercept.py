@@ -101,6 +101,7 @@ async def test_run_stops_a_real_client_at_its_budget(run, hosts, internet):
     assert os.environ["HTTPS_PROXY"] == internet.url
 
 
+@pytest.mark.slow
 async def test_the_whole_program_guards_an_sdk_and_leaves_nothing(hosts, tmp_path):
     script = (
         "import openai, os; print(os.environ['SSL_CERT_FILE']);"

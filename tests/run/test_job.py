@@ -87,6 +87,7 @@ async def test_a_job_that_makes_no_call_ends_in_time_and_is_listed_as_stopped(ru
     assert "a longer --for" in ended.err
 
 
+@pytest.mark.slow
 async def test_the_summary_is_written_before_the_command_is_ended(run, provider):
     async def slowly(_):
         await asyncio.sleep(1)
@@ -104,6 +105,7 @@ print(agent.ask(opening + agent.step(0)), flush=True); time.sleep(100)"""
     assert b"[llmguard]" in provider.received[-1].body
 
 
+@pytest.mark.slow
 async def test_session_minutes_ends_a_command_that_has_gone_quiet(run):
     limit = ["--set", "limits.session_minutes=0.005", "--end-on-stop"]
 
@@ -112,6 +114,7 @@ async def test_session_minutes_ends_a_command_that_has_gone_quiet(run):
     assert (ended.code, ended.report["reason"]) == (3, "time_limit")
 
 
+@pytest.mark.slow
 async def test_an_operator_in_another_process_ends_it(run, start, provider, monkeypatch):
     beside = await start(store={"url": None})
     monkeypatch.setenv("HEADERS", json.dumps({"X-Agent-Session": "nightly"}))
@@ -157,6 +160,7 @@ async def test_a_stop_that_the_job_goes_on_from_is_counted_and_ends_nothing(run)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans to an ancestor")
 @pytest.mark.parametrize("with_terminal", [True, False])
+@pytest.mark.slow
 async def test_it_ends_every_descendant_and_nothing_else(with_terminal):
     write(
         "job.sh",

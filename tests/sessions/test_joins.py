@@ -181,6 +181,7 @@ async def test_a_scratchpad_that_quotes_our_stop_meets_the_same_budget(start, pr
 
 @pytest.mark.parametrize("question", [str, lambda n: "What can you do?"])
 @pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.slow
 async def test_a_crowd_that_says_hello_shares_no_session(start, provider, question, at_once):
     proxy, provider.default, users = await start(), completion(ACTION), range(MAX_CLAIMS + 20)
     await asyncio.gather(*(proxy.post(chat(prompt="hello")) for _ in users))
