@@ -23,10 +23,6 @@ from llmguard_proxy.guards.loops.pairs import Pair
 # A step really paused if the next request came this long after our answer.
 PAUSE_SECONDS = 2
 MINUTE = 60
-# A repeat this slow may be a poll, whatever its words. Many a quicker one is only a slow tool.
-POLL_SECONDS = 10
-# A failing call backs off once its pause has grown by this factor. A slow test's varies less.
-BACKOFF = 2
 # Equal answers are a healthy batch of jobs while fewer than one call in this many is a repeat.
 REDONE_SHARE = 3
 # An error is no longer recurring after this many steps without it.
@@ -67,20 +63,6 @@ def count_stall(stall: Stall, step: Step) -> None:
         stall.stale += 1
         stall.repeats += not fresh
         stall.repeats_in_row = 0 if fresh else stall.repeats_in_row + 1
-
-
-def count_pace(stall: Stall, pairs: list[Pair], seconds: float) -> None:
-    """Count a step of the stall if it is as slow as a poll. One that fails must also back off."""
-    stall.first_pause = stall.first_pause or seconds
-    if seconds < POLL_SECONDS or not all(map(_may_poll, pairs)):
-        return
-    backs_off = seconds >= BACKOFF * stall.first_pause
-    stall.paced += backs_off or not any(pair.failed for pair in pairs)
-
-
-def _may_poll(pair: Pair) -> bool:
-    only_looks = pair.call.role not in ("edits", "sends", "thinks")
-    return only_looks and pair.call.offered and not signs.holds_our_stop(pair.result.text)
 
 
 def count_same_answer(evidence: Evidence, pairs: list[Pair]) -> None:

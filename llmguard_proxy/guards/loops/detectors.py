@@ -143,15 +143,6 @@ def endless_wait(evidence: Evidence, settings: Loops) -> Found | None:
     return _reached(int(wait.count), _stalled(evidence), warn_at, stop_at)
 
 
-def paced_wait(evidence: Evidence, settings: Loops) -> Found | None:
-    """Take a stall for a wait if most of its steps came at the pace of a poll."""
-    stall, stop_at = evidence.stall, settings.wait_stop_at
-    if 2 * stall.paced <= stall.steps:
-        return None
-    count = stall.steps + 1
-    return Found(count, stop_at is not None and count >= stop_at, _stalled(evidence))
-
-
 def stopped_subagent(evidence: Evidence, settings: Loops) -> Found | None:
     if evidence.subagents is None or evidence.subagents.age:
         return None

@@ -40,8 +40,6 @@ class Stall(Struct, omit_defaults=True):
     pairs: str = ""
     repeats: int = field(default=0, name="laps")  # stale steps already seen within this stall
     repeats_in_row: int = field(default=0, name="again")  # the same, up to the last step
-    paced: int = 0  # steps that came at the pace of a poll, or of a retry that backs off
-    first_pause: float = 0  # the first stale step's, in seconds
 
 
 class Wait(Struct, omit_defaults=True):

@@ -87,8 +87,6 @@ def _count(
         counts.count_wait(evidence, step, pairs, seconds)
     if step.kind is not Kind.NEW:
         counts.count_stall(evidence.stall, step)
-    if step.kind is Kind.STALE and seconds and settings.allow_progress and not evidence.text_only:
-        counts.count_pace(evidence.stall, pairs, seconds)
     counts.count_same_answer(evidence, pairs)
     counts.count_same_view(evidence, pairs)
     counts.count_same_opening(evidence, pairs)

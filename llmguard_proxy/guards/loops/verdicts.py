@@ -44,9 +44,6 @@ def judge(evidence: Evidence, settings: Loops) -> Verdict | None:
     if not findings:
         return None
     name, found = max(findings, key=lambda finding: finding[1].stop)
-    # A slow repeat may be a poll in unknown words. Its pace puts a stop off, and never brings one.
-    if found.stop and name != "endless_wait" and (wait := detectors.paced_wait(evidence, settings)):
-        return _verdict("endless_wait", wait, settings) if wait.stop or settings.warn_at else None
     return _verdict(name, found, settings)
 
 
