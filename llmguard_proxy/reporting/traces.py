@@ -5,13 +5,12 @@ This module needs the `traces` extra, and is imported only where `traces.endpoin
 
 import asyncio
 import logging
-import os
 import threading
 import time
 from contextlib import suppress
 
 from opentelemetry.context import Context
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
@@ -124,8 +123,9 @@ class _Ids(RandomIdGenerator):
 
 
 def _resource() -> Resource:
-    name = os.environ.get("OTEL_SERVICE_NAME") or "llmguard-proxy"
-    return Resource.create({"service.name": name, "service.version": __version__})
+    """Describe the service. `create` lets our values beat the variables, so those go on top."""
+    ours = Resource.create({"service.name": "llmguard-proxy", "service.version": __version__})
+    return ours.merge(OTELResourceDetector().detect())
 
 
 def _context_of(trace: Trace) -> Context:

@@ -62,6 +62,14 @@ async def test_shutdown_sends_the_last_spans(traced, collector, given, used, mon
     assert warnings(proxy) == []
 
 
+async def test_resource_attributes_can_name_the_service(traced, collector, monkeypatch):
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "service.name=guard,service.version=7,team=a")
+    async with traced(collector.url) as proxy:
+        await proxy.post(chat())
+    found = attributes(collector.batches[0].resource)
+    assert (found["service.name"], found["service.version"], found["team"]) == ("guard", "7", "a")
+
+
 @pytest.mark.parametrize("status", [401, 302])
 async def test_a_refusing_receiver_gets_one_warning_and_one_at_shutdown(
     traced, collector, status, monkeypatch, caplog
