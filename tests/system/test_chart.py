@@ -71,6 +71,10 @@ def test_the_chart_passes_lint(tools):
         ("settings.upstreams.own.base_url", "https://me:pw@llm.invalid", "would put a secret"),
         ("settings.upstreams.own.base_url", "https://llm.invalid?Api-Key=k", "would put a secret"),
         ("settings.traces.endpoint", "https://otlp.invalid?a=1&token=t", "would put a secret"),
+        ("settings.upstreams.own.base_url", "https://me:pw@${HOST}", "would put a secret"),
+        ("settings.upstreams.own.base_url", "https://${ME}:pw@llm.invalid", "would put a secret"),
+        ("settings.upstreams.own.base_url", "${BASE}?key=k&v=${V}", "would put a secret"),
+        ("settings.upstreams.own.api_key", "${PREFIX}${KEY:-k}", "would put a secret"),
         ("settings.clients.ann.key", ["${OLD}", "new"], "clients.ann.key would put a secret"),
         ("settings.notify", "{webhook: {secret: s}}", "settings.notify must be nested keys"),
         ("caCertificates", trustme.CA().private_key_pem.bytes().decode(), "a private key"),
@@ -87,6 +91,23 @@ def test_no_secret_setting_reaches_the_configmap(tools, key):
 
     assert f"settings.{'.'.join(key)} " in said
     assert "planted" not in said
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("notify.slack.webhook_url", "${SLACK_URL:-}"),
+        ("traces.headers.Authorization", "Basic ${TRACES_KEY}"),
+        ("traces.headers.x-langfuse-ingestion-version", "4"),
+        ("traces.endpoint", "https://me:${PASSWORD}@otlp.invalid"),
+        ("upstreams.own.base_url", "https://${HOST:-llm.invalid}?key=${KEY}&api-version=1"),
+    ],
+)
+def test_a_setting_that_holds_no_secret_reaches_the_configmap(tools, key, value):
+    given = nest(tuple(key.split(".")), value)
+    settings = yaml.safe_load(rendered(tools, settings=given)["ConfigMap"]["data"]["config.yaml"])
+
+    assert merge(settings, given) == settings
 
 
 def test_the_grace_period_outlasts_the_drain(tools):

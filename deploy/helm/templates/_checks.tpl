@@ -36,15 +36,19 @@
     `traces\.headers\..+`
   }}
   {{- $isSecret := regexMatch (printf `^settings\.(%s)$` (join "|" $secrets)) .key }}
-  {{- $hasLogin := regexMatch `(?i)://[^/]*@|://.*[?&][^=&]*(key|token|secret|sig|code|pass|auth)[^=&]*=` .text }}
-  {{- $isSafe := regexMatch `\$\{\w+\}|^sha256:` .text }}
+  {{- $isVersion := regexMatch `(?i)^settings\.traces\.headers\..+-version$` .key }}
+  {{- /* Below, § stands for a variable. One with a fallback stays, since that may be the secret. */}}
+  {{- $text := regexReplaceAll `\$\{\w+(:-)?\}` .text "§" }}
+  {{- $isHidden := and (regexMatch `§|^sha256:` $text) (not (contains "${" $text)) }}
+  {{- $hasLogin := regexMatch `://[^/]*[^§/:]:?@` $text }}
+  {{- $hasKey := regexMatch `(?i)(://|§).*[?&][^=&]*(key|token|secret|sig|code|pass|auth)[^=&]*=[^§&]+(&|$)` $text }}
   {{- if has .key (list "settings.listen.host" "settings.listen.port") }}
     {{- fail (printf "%s is set by the chart; leave it out." .key) }}
   {{- else if has .key (list "settings.store.url" "settings.admin.token") }}
     {{- fail (printf "%s comes from existingSecret; leave it out." .key) }}
   {{- else if hasPrefix "{" (trim .text) }}
     {{- fail (printf "%s must be nested keys, not text." .key) }}
-  {{- else if and (or $isSecret $hasLogin) (not $isSafe) }}
+  {{- else if or $hasLogin $hasKey (and $isSecret (not $isVersion) (not $isHidden)) }}
     {{- fail (printf "%s would put a secret in a ConfigMap. Add it to existingSecret as NAME, and write ${NAME} here." .key) }}
   {{- end }}
 {{- end }}
