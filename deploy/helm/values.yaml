@@ -14,6 +14,7 @@ settings:
   listen:
     unready_seconds: 5  # for every node to hear that the pod is going
     drain_seconds: 120
+    max_body_mb: 64
     max_buffered_mb: 256
 
 # Certificates in PEM, mounted as /config/ca.pem for an upstream's ca_file or Redis' ssl_ca_certs.
@@ -23,7 +24,7 @@ resources:
   requests:
     cpu: 500m  # A replica can use one core at most.
   limits:
-    memory: 768Mi  # in Mi or Gi, and at least 256 Mi above max_buffered_mb
+    memory: 768Mi  # in Mi or Gi; at least 256 Mi above max_buffered_mb, and 8 times max_body_mb
 
 podAnnotations: {}
 nodeSelector: {}

@@ -66,6 +66,7 @@ def test_the_chart_passes_lint(tools):
         ("settings.listen.drain_seconds", -1, "drain_seconds': minimum"),
         ("settings.listen.port", 80, "settings.listen.port is set by the chart"),
         ("settings.listen.max_buffered_mb", 1024, "memory must be at least 1280Mi"),
+        ("settings.listen.max_body_mb", 200, "memory must be at least 1600Mi"),
         ("resources.limits.memory", "0.4Gi", "memory must be at least 512Mi"),
         ("resources.limits.memory", "768m", "memory must be in Mi or Gi"),
         ("settings.upstreams.own.base_url", "https://me:pw@llm.invalid", "would put a secret"),

@@ -5,9 +5,11 @@
     {{- fail "resources.limits.memory must be in Mi or Gi, such as 768Mi." }}
   {{- end }}
   {{- $given := mulf (regexFind `[\d.]+` $limit) (hasSuffix "Gi" $limit | ternary 1024 1) }}
-  {{- $needed := addf .Values.settings.listen.max_buffered_mb 256 | ceil }}
+  {{- /* A body on its own is never refused for memory, and changing it takes about six copies. */}}
+  {{- $listen := .Values.settings.listen }}
+  {{- $needed := maxf (addf $listen.max_buffered_mb 256) (mulf $listen.max_body_mb 8) | ceil }}
   {{- if lt $given $needed }}
-    {{- fail (printf "resources.limits.memory must be at least %.0fMi, which is 256 above settings.listen.max_buffered_mb." $needed) }}
+    {{- fail (printf "resources.limits.memory must be at least %.0fMi: 256 above settings.listen.max_buffered_mb, and 8 times max_body_mb." $needed) }}
   {{- end }}
 {{- end }}
 
