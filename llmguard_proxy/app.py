@@ -109,9 +109,7 @@ class App:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.proxy.idle.wait()
-        for task in calls:
-            if task:
-                task.cancel()
+        self.proxy.cut_all()
 
     async def close(self) -> None:
         try:

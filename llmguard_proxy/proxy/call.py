@@ -71,6 +71,13 @@ class Call(Struct):
         if self.keeper:
             self.keeper.cancel()
 
+    def mark_cut(self) -> None:
+        """Record that the proxy is ending this call. Otherwise it would count as a hang-up."""
+        if self.ending == "hung_up":
+            self.ending, self.outcome.ending = "broken", "cut"
+            self.status = 503 if self.response is None else self.status
+            self.outcome.status = self.outcome.status or 503
+
     def _unmetered_path(self) -> str:
         """Name the path if the provider may bill the call, and nothing was charged for it."""
         charged = self.gated and self.gated.charge.usage

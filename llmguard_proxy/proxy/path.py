@@ -34,7 +34,7 @@ class Proxy:
         self._memory = intake.Memory()
         self._stand_ins = StandIns()
         self.waits = Waits(gate.db.clock)
-        self.calls: set[asyncio.Task[object] | None] = set()
+        self.calls: dict[asyncio.Task[object], Call] = {}
         self.draining = False
         self.job: Job | None = None  # set by `run`
         self.idle = asyncio.Event()  # set while no call is in flight
@@ -78,7 +78,8 @@ class Proxy:
         An intercepted request comes with its route, and with an upstream for its host.
         """
         call, task = self._open(request, route, upstream), asyncio.current_task()
-        self.calls.add(task)
+        assert task
+        self.calls[task] = call
         self.idle.clear()
         try:
             self._check_room(call)
@@ -90,10 +91,16 @@ class Proxy:
             message = "The proxy failed; its log says where."
             return await _fail(call, Refusal(500, "proxy_error", message))
         finally:
-            self.calls.discard(task)
+            del self.calls[task]
             if not self.calls:
                 self.idle.set()
             call.end()
+
+    def cut_all(self) -> None:
+        """End the calls in flight, at shutdown."""
+        for task, call in self.calls.items():
+            call.mark_cut()
+            task.cancel()
 
     def _open(
         self, request: web.BaseRequest, route: Route | None, upstream: Upstream | None

@@ -175,9 +175,12 @@ class GatedCall:
             decision = Decision(guard=guard, verdict=runaway)
             self.admission = replace(self.admission, decision=decision)
         refused = error.status if isinstance(error, Refusal) else 0
-        ending = _ending(error, self.admission) if 0 < self.outcome.status < 300 else None
+        ending = self.outcome.ending or _ending(error, self.admission)
+        has_begun = 0 < self.outcome.status < 300
         status = self.outcome.status or refused
-        await self._settle(replace(self.outcome, status=status, ending=ending))
+        await self._settle(
+            replace(self.outcome, status=status, ending=ending if has_begun else None)
+        )
         if self.call.kind == "other":
             await self._record_owner()
         if cut:

@@ -1,6 +1,7 @@
 """A process that is killed, or asked to stop."""
 
 import asyncio
+import json
 
 from tests.support.calls import (
     DONE,
@@ -90,3 +91,24 @@ async def test_sigterm_fails_readiness_finishes_calls_settles_and_exits(serve, s
     restarted = await start()
     await shows(restarted, "short", tokens_used=1000, calls_in_flight=0)
     await shows(restarted, "endless", estimated_calls=1, calls_in_flight=0)
+
+
+async def test_a_call_that_outlasts_the_drain_is_not_blamed_on_its_client(serve, start, gate):
+    proxy, stream = await serve(listen={"drain_seconds": 0.1}), Seen()
+    calls = asyncio.gather(
+        Seen().fetch(proxy, chat(), "whole"), stream.fetch(proxy, STREAM, "part")
+    )
+    await gate.has(2)
+    await eventually(lambda: stream.body)
+
+    proxy.process.terminate()
+    await calls
+    await asyncio.to_thread(proxy.process.wait, 10)
+
+    lines = [json.loads(line) for line in proxy.log.read_text().splitlines() if '"outcome"' in line]
+    logged = {line["session"]: (line["outcome"], line["status"]) for line in lines}
+    assert logged == {"whole": ("broken", 503), "part": ("broken", 200)}
+    restarted = await start()
+    for session, shown in {"whole": (503, None), "part": (200, "cut")}.items():
+        [entry] = (await restarted.admin("GET", f"/sessions/{session}/timeline")).json["timeline"]
+        assert (entry["status"], entry["ending"]) == shown
