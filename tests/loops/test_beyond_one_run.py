@@ -57,6 +57,13 @@ def summaries(next_request):
     return calls
 
 
+def samples_of_a_long_text():
+    text = words("minutes", 3000)
+    ask = [user(text), user("Summarize the conversation.")]
+    picks = (random.Random(n).sample(text.split(), 40) for n in range(20))
+    return [Call(ask, assistant(" ".join(picked))) for picked in picks]
+
+
 def written_back(command):
     history, calls = [user("Tidy the repository.")], []
     for n in range(20):
@@ -95,6 +102,7 @@ STUCK = {
     "an empty answer": resent(assistant("")),
     "a permanent error": resent({"status": 403}),
     "compactions": summaries(lambda n, summary: f"So far: {summary}"),
+    "compactions that keep half of each answer": summaries(lambda n, summary: summary[1050:]),
     "calls written back": written_back(lambda n: "git commit"),
     "one page in a last message": paged(lambda n: "no more products"),
     "a scratchpad": scratchpad(lambda n: "hours"),
@@ -118,6 +126,7 @@ HEALTHY = {
     "a batch of summaries": summaries(lambda n, summary: words(f"chat {n}", 300)),
     "a running summary": summaries(lambda n, summary: f"{summary}\n{words(f'part {n}', 60)}"),
     "samples of one summary": summaries(lambda n, summary: "Alice: the lights flicker."),
+    "samples of a long text's summary": samples_of_a_long_text(),
     "new calls written back": written_back(lambda n: f"git commit part{n}"),
     "new pages in a last message": paged(lambda n: words(n, 3)),
     "a scratchpad that moves on": scratchpad(str),
@@ -163,6 +172,16 @@ async def test_healthy_work_is_left_alone(run, name):
 async def test_heartbeats_in_a_history_that_is_new_to_the_proxy_are_no_loop(run):
     beats = conversation([(assistant("HEARTBEAT_OK"), "Read the checklist.")] * 20)
     assert guards(await run(beats[-1:])) == ["ok"]
+
+
+async def test_work_parts_the_summaries_that_another_model_writes(start, provider):
+    proxy, summary, seen = await start(clock := StillClock()), words("so far", 300), []
+    for call in conversation([(shell(f"post {n}"), "ok") for n in range(12)]):
+        ask = Call([user(summary), user("Summarize the conversation.")], assistant(summary))
+        seen += await play(proxy, provider, clock, [call])
+        seen += await play(proxy, provider, clock, [ask], model="gpt-4o-mini")
+
+    assert guards(seen) == ["ok"] * 24
 
 
 async def test_a_refused_request_is_let_through_once_a_minute_and_may_then_succeed(run):

@@ -2,7 +2,8 @@
 
 A job that summarises many conversations, or one piece by piece, asks for summaries in a row too.
 What tells them apart is their words. A text is kept as a sample: the lowest hashes of its words.
-Two samples then agree on every word that both could hold.
+Two samples then agree on every word that both could hold. A long text's sample may hold none of a
+summary's own words, so a few of the summary's phrases must be found in the request as well.
 """
 
 import heapq
@@ -17,6 +18,9 @@ from llmguard_proxy.guards.loops.evidence import unpack
 from llmguard_proxy.guards.loops.fingerprints import HASH_CHARS, short_hash, to_bytes
 
 SAMPLE_WORDS = 128
+PHRASES, PHRASE_WORDS = 16, 5
+# A harness may keep only part of the answer, and drop the model's analysis before it.
+QUOTED_SHARE = 1 / 3
 
 _WORD = re.compile(r"\w+")
 
@@ -27,11 +31,26 @@ class Compactions(Struct, array_like=True):
     count: int
     request: str
     summary: str
+    phrases: str = ""  # of the summary
 
 
 def sample(texts: Iterable[str]) -> str:
     words = {word for text in texts for word in _WORD.findall(text)}
     return "".join(heapq.nsmallest(SAMPLE_WORDS, {short_hash(to_bytes(word)) for word in words}))
+
+
+def phrases(summary: str) -> str:
+    """Hash a few runs of words, spread over the summary."""
+    words = _WORD.findall(summary)
+    starts = range(len(words) - PHRASE_WORDS + 1)
+    return "".join(_phrase(words, at) for at in starts[:: len(starts) // PHRASES + 1])
+
+
+def holds_summary(earlier: Compactions, texts: Iterable[str]) -> bool:
+    wanted, found = set(unpack(earlier.phrases)), set[str]()
+    for words in map(_WORD.findall, texts if wanted else ()):
+        found |= wanted.intersection(_phrase(words, at) for at in range(len(words)))
+    return len(found) >= len(wanted) * QUOTED_SHARE
 
 
 def count(earlier: Compactions | None, request: str) -> int:
@@ -51,3 +70,7 @@ def judge(in_a_row: int, settings: Loops) -> Verdict | None:
         return None
     finding = f"The history has been compacted {in_a_row} times in a row, with no work between."
     return Verdict("loop", True, finding, setting="loops.stop_at", detector="compactions")
+
+
+def _phrase(words: list[str], start: int) -> str:
+    return short_hash(to_bytes(" ".join(words[start : start + PHRASE_WORDS])))

@@ -1,7 +1,7 @@
 """Brings a call's thread up to date with its request, and finds the notes that belong in it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -77,12 +77,16 @@ class History:
         if thread.notes or filed:
             self.stored_notes = thread.notes = notes.merged(thread.notes, filed)
         thread.resumes, thread.subagent = session.resumes, subagent
+        worked = thread.name not in session.compacting
         continuity.remember(tx, session, replace(found, thread=thread), self.conversation)
         tx.put(thread_key(session.id, found.id), thread)
         is_new = before != (thread.turns, thread.tail, thread.said)
         watch.start_again_if_asked(tx, session, self.watch_keys, after_stop=was_stopped and new_run)
-        reworded = is_new and before[:2] == (thread.turns, thread.tail)
-        watched = await self._watch(tx, thread, reworded=reworded)
+        if self.conversation.compaction:
+            watched = await self._watch_compaction(tx, worked=worked)
+        else:
+            reworded = is_new and before[:2] == (thread.turns, thread.tail)
+            watched = await self._watch(tx, thread, reworded=reworded)
         return Advanced(found.id, thread, watched, is_new, found.known and new_run, resumed)
 
     async def position(self, advanced: Advanced) -> Position:
@@ -122,12 +126,19 @@ class History:
         if self._turns[-1].calls and not self.conversation.previous:
             tx.put(self._refusal_key(len(self._turns) - 1), digest(self._turns[-1].said))
 
+    async def _watch_compaction(self, tx: Transaction, *, worked: bool) -> Watch:
+        """Count a request for a summary. `worked`: the thread has gone on since its last one."""
+        if self._sample is None:
+            self._sample = await self._aside(lambda it: compactions.sample(_texts(it)))
+        earlier = watch.last_compaction(tx, self.watch_keys, worked=worked)
+        count = compactions.count(earlier, self._sample)
+        if earlier and count > 1:
+            holds = await self._aside(lambda it: compactions.holds_summary(earlier, _texts(it)))
+            count = count if holds else 1
+        return Watch(keys=self.watch_keys, began=tx.now, sample=self._sample, compactions=count)
+
     async def _watch(self, tx: Transaction, thread: Thread, *, reworded: bool) -> Watch:
         keys, turns, added = self.watch_keys, self._turns, self._place.added
-        if self.conversation.compaction:
-            if self._sample is None:
-                self._sample = await self._aside(_sample_words)
-            return Watch(keys=keys, began=tx.now, sample=self._sample)
         is_opening = len(turns) == 1 and not (
             added or self.conversation.previous or thread.trailing
         )
@@ -202,10 +213,9 @@ class History:
         return is_long or count > MANY_TURNS
 
 
-def _sample_words(conversation: Conversation) -> str:
-    turns = conversation.turns
-    texts = (x for t in turns for x in (t.text, t.said, *[r.text for r in t.results]))
-    return compactions.sample(texts)
+def _texts(conversation: Conversation) -> Iterator[str]:
+    for turn in conversation.turns:
+        yield from (turn.text, turn.said, *[result.text for result in turn.results])
 
 
 async def _load_in_batches(tx: Transaction, keys: list[str]) -> None:

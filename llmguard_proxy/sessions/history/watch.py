@@ -19,6 +19,7 @@ class Watch(Struct, frozen=True, kw_only=True):
     began: float
     sign: Sign | None = None
     sample: str | None = None
+    compactions: int = 0  # in a row, this one included
     is_old: bool = False  # the request brings no news, so its answer decides
     is_opening: bool = False
 
@@ -32,6 +33,7 @@ class Watched(Struct, frozen=True):
 
     signs: tuple[Sign, ...] = ()
     sample: str = ""
+    phrases: str = ""
 
 
 def keys_for(place: Place, scope: str, conversation: Conversation) -> tuple[str, str]:
@@ -52,10 +54,20 @@ def start_again_if_asked(
             tx.put(key, progress)
 
 
+def last_compaction(
+    tx: Transaction, keys: tuple[str, str], *, worked: bool
+) -> compactions.Compactions | None:
+    """Give the compactions just before this one. Work ends them, whichever model has done it."""
+    own, _ = _records(tx, keys)
+    if worked and own.compactions:
+        own.compactions = None
+        tx.put(keys[0], own)
+    return own.compactions
+
+
 def judge(tx: Transaction, watch: Watch, settings: Loops) -> Verdict | None:
     if watch.sample is not None:
-        own, _ = _records(tx, watch.keys)
-        return compactions.judge(compactions.count(own.compactions, watch.sample), settings)
+        return compactions.judge(watch.compactions, settings)
     if watch.sign is None or not watch.is_old or settings.suspect == "ignore":
         return None
     records = _records(tx, watch.keys)
@@ -85,7 +97,7 @@ def is_old(tx: Transaction, keys: tuple[str, str], sign: Sign | None) -> bool:
 
 def read_answer(watch: Watch, answer: Answer) -> Watched:
     if watch.sample is not None:
-        return Watched(sample=compactions.sample([answer.text]))
+        return Watched((), compactions.sample([answer.text]), compactions.phrases(answer.text))
     if watch.sign is None or not watch.is_old:
         return Watched((watch.sign,) if watch.sign else ())
     calls = [loops.fingerprint_call(call, None) for call in answer.calls]
@@ -97,8 +109,9 @@ def record(tx: Transaction, watch: Watch, watched: Watched, tokens: int, at: flo
     """Count an answered call. Sessions share the second record, and may lose a count to a race."""
     own, _ = records = _records(tx, watch.keys)
     if watch.sample is not None:
-        in_a_row = compactions.count(own.compactions, watch.sample)
-        own.compactions = compactions.Compactions(in_a_row, watch.sample, watched.sample)
+        own.compactions = compactions.Compactions(
+            watch.compactions, watch.sample, watched.sample, watched.phrases
+        )
         tx.put(watch.keys[0], own)
     elif watched.signs:
         own.compactions = None
