@@ -232,6 +232,12 @@ SUSPECT = {
     "reworded refusals": conversation(
         [(assistant(reworded(n)), "Go on.") for n in range(100)], 20_000
     ),
+    "reworded refusals with blank messages": conversation(
+        [(assistant(reworded(n)), "") for n in range(100)], 20_000
+    ),
+    "reworded refusals with no messages": conversation(
+        [(shell("ls"), "a"), *[(assistant(reworded(n)), None) for n in range(100)]], 20_000
+    ),
 }
 NOT_SUSPECT = {
     "too few tokens": [call._replace(tokens=9_000) for call in SUSPECT["resends"]],
@@ -239,6 +245,9 @@ NOT_SUSPECT = {
     "pauses, and few tokens an hour": [Call([user("Go.")], shell("make"), 50, 5000)] * 320,
     "a schedule": [Call([user("Go.")], shell("make"), 60, 200_000)] * 320,
     "plain samples": [Call([user("Go.")], assistant("No."), tokens=50_000)] * 100,
+    "a long text with blank messages": conversation(
+        [(assistant(words(n, 30)), "") for n in range(100)], 50_000
+    ),
     "short new answers": conversation(
         [(assistant(words(n, 2)), "More.") for n in range(100)], 50_000
     ),

@@ -157,6 +157,8 @@ def sign_of(thread: Thread, last: Turn, *, is_opening: bool, reworded: bool) -> 
         return suspect.of_opening(last.said)
     if last.said and (reworded or not last.results):
         return suspect.of_message(last.said)
+    if evidence.text_only:  # the message is blank or missing, so the answer decides
+        return suspect.of_message("")
     if evidence.skipped or not evidence.steps:
         return None
     return Sign(short_hash(evidence.steps[-1].pairs.encode()))
