@@ -222,6 +222,8 @@ def reworded(n):
     )
 
 
+NO_ID = shell("next")
+NO_ID["tool_calls"][0]["id"] = ""
 RESTARTS = [(shell("cat TODO"), "nothing"), (assistant("Nothing to do."), "")]
 SUSPECT = {
     "restarts": [c for _ in range(50) for c in conversation(RESTARTS, 20_000)],
@@ -232,6 +234,10 @@ SUSPECT = {
     "reworded refusals": conversation(
         [(assistant(reworded(n)), "Go on.") for n in range(100)], 20_000
     ),
+    "resends of a call with no id": [
+        Call([user("Go."), NO_ID, after(NO_ID, "row 1")], shell("make"), 0, 20_000)
+    ]
+    * 100,
     "reworded refusals with blank messages": conversation(
         [(assistant(reworded(n)), "") for n in range(100)], 20_000
     ),
@@ -248,6 +254,13 @@ NOT_SUSPECT = {
     "a long text with blank messages": conversation(
         [(assistant(words(n, 30)), "") for n in range(100)], 50_000
     ),
+    "one question about each document": [
+        Call([user(words(n, 50)), assistant("Read."), user("Spam?")], assistant("No."), 0, 50_000)
+        for n in range(100)
+    ],
+    "a window of calls with no ids": [
+        Call([user("Go."), NO_ID, after(NO_ID, f"row {n}")], NO_ID, 0, 50_000) for n in range(100)
+    ],
     "short new answers": conversation(
         [(assistant(words(n, 2)), "More.") for n in range(100)], 50_000
     ),

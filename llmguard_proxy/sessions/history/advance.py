@@ -87,6 +87,8 @@ class History:
         else:
             reworded = is_new and before[:2] == (thread.turns, thread.tail)
             watched = await self._watch(tx, thread, reworded=reworded)
+            if watched.is_old and not (found.known and is_new):
+                watched = await self._look_closer(tx, watched, known=found.known)
         return Advanced(found.id, thread, watched, is_new, found.known and new_run, resumed)
 
     async def position(self, advanced: Advanced) -> Position:
@@ -146,6 +148,13 @@ class History:
         sign = await self._aside(lambda _: read(reworded=reworded and not added), len(turns))
         is_old = watch.is_old(tx, keys, sign)
         return Watch(keys=keys, began=tx.now, sign=sign, is_old=is_old, is_opening=is_opening)
+
+    async def _look_closer(self, tx: Transaction, watched: Watch, *, known: bool) -> Watch:
+        """Look for news in a request that adds no turn to a thread, though its end seemed old."""
+        sign = await self._aside(partial(threads.other_sign_of, known=known), len(self._turns))
+        if sign is None or watch.is_old(tx, self.watch_keys, sign):
+            return watched
+        return replace(watched, sign=sign, is_old=False)
 
     async def _read(
         self, found: continuity.Found, restarts: set[int], settings: Loops, now: float

@@ -164,6 +164,19 @@ def sign_of(thread: Thread, last: Turn, *, is_opening: bool, reworded: bool) -> 
     return Sign(short_hash(evidence.steps[-1].pairs.encode()))
 
 
+def other_sign_of(conversation: Conversation, *, known: bool) -> Sign | None:
+    """Say what else may be new in a request: the opening of a new thread, or else its results.
+
+    Where calls have no ids, a window that has moved on by one equal call looks like a resend.
+    """
+    first, last = conversation.turns[0], conversation.turns[-1]
+    if not last.results:
+        return None if known else suspect.of_opening(first.said)
+    if known and last.calls and not any(call.id for call in last.calls):
+        return Sign(short_hash(digest(*[r.text + r.media for r in last.results]).encode()))
+    return None
+
+
 def finishes(calls: Sequence[ToolCall | loops.CallFingerprint]) -> bool:
     return len(calls) == 1 and FINISHING.fullmatch(bare_name(calls[0].name)) is not None
 
