@@ -80,6 +80,21 @@ def paged(page):
     return calls
 
 
+def window(result=lambda n: "no more rows", opening=lambda n: "Read the rows.", page=None):
+    step, calls = [], []
+    for n in range(20):
+        shown = [user(page(n))] if page and step else []
+        calls.append(Call([user(opening(n)), *step, *shown], answer := shell("next")))
+        step = [answer, after(answer, result(n))]
+    return calls
+
+
+def twins():
+    """Runs of one prompt in one session, each of which makes its first call twice."""
+    runs = [conversation([(shell("status"), "off")] * 2) for _ in range(20)]
+    return [run[step] for step in range(2) for run in runs]
+
+
 def scratchpad(query):
     pad, calls = "Find the opening hours.\n", []
     for n in range(20):
@@ -105,6 +120,7 @@ STUCK = {
     "compactions that keep half of each answer": summaries(lambda n, summary: summary[1050:]),
     "calls written back": written_back(lambda n: "git commit"),
     "one page in a last message": paged(lambda n: "no more products"),
+    "a window of one step": window(),
     "a scratchpad": scratchpad(lambda n: "hours"),
 }
 HEALTHY = {
@@ -129,6 +145,10 @@ HEALTHY = {
     "samples of a long text's summary": samples_of_a_long_text(),
     "new calls written back": written_back(lambda n: f"git commit part{n}"),
     "new pages in a last message": paged(lambda n: words(n, 3)),
+    "a window with new results": window(result=lambda n: f"row {n}"),
+    "a window with new openings": window(opening=lambda n: f"On screen: row {n}"),
+    "a window with new pages": window(page=lambda n: f"On screen: row {n}"),
+    "twins": twins(),
     "a scratchpad that moves on": scratchpad(str),
 }
 
@@ -172,6 +192,13 @@ async def test_healthy_work_is_left_alone(run, name):
 async def test_heartbeats_in_a_history_that_is_new_to_the_proxy_are_no_loop(run):
     beats = conversation([(assistant("HEARTBEAT_OK"), "Read the checklist.")] * 20)
     assert guards(await run(beats[-1:])) == ["ok"]
+
+
+@pytest.mark.parametrize("session", ["job", None])
+async def test_a_window_of_one_step_meets_the_step_limit(run, session):
+    calls = [call._replace(session=session) for call in HEALTHY["a window with new results"]]
+    replies = await run(calls, limits={"run_steps": 6})
+    assert (len(replies), replies[-1].reason) == (7, "step_limit")
 
 
 async def test_work_parts_the_summaries_that_another_model_writes(start, provider):

@@ -9,7 +9,7 @@ from msgspec import Struct
 from llmguard_proxy.domain import Conversation, Turn, digest
 from llmguard_proxy.guards import loops
 from llmguard_proxy.sessions.history.notes import is_in_place
-from llmguard_proxy.sessions.history.threads import kept_tail, moved_step
+from llmguard_proxy.sessions.history.threads import kept_tail, moved_step, with_page
 from llmguard_proxy.sessions.identity.recognise import Place
 from llmguard_proxy.sessions.state.fingerprints import anchor
 from llmguard_proxy.sessions.state.records import Note, Session, Thread, row_key, thread_key
@@ -65,7 +65,7 @@ async def find_thread(
                     earlier.at_work = False
                     tx.put(earlier_key, earlier)
                     return Found(id, successor, unread)
-        if own and (step := moved_step(own, conversation.turns)):
+        if own and (step := moved_step(own, conversation.turns) or _slid(own, place, conversation)):
             return Found(id, own, own.turns, moved=step)
     thread = _new(id, own, place, conversation)
     if place.thread_name in session.compacting and not (own or conversation.compaction):
@@ -98,6 +98,18 @@ def _goes_on(thread: Thread, conversation: Conversation) -> bool:
         # An opening that has had its answer, sent anew, is another run of the same prompt.
         return thread.answered_at is None or thread.run.answers > 0
     return thread.turns <= count and anchor(turns[thread.turns - 1]) == thread.tail
+
+
+def _slid(thread: Thread, place: Place, conversation: Conversation) -> Turn | None:
+    """Give the step in a window that holds nothing but the thread's newest one.
+
+    If its opening or system prompt has changed, the news may be there, so it is not followed.
+    """
+    turns = conversation.turns
+    if place.follows != thread.tail or not turns[-1].calls:
+        return None
+    is_alike = digest(turns[0].said) == place.root and conversation.voice() == thread.voice
+    return with_page(turns[-1]) if is_alike else None
 
 
 def _kept(own: Thread | None, place: Place, conversation: Conversation) -> Found:

@@ -59,7 +59,7 @@ def catch_up(
         before = turns[unread - 1]
         thread.drops_last |= bool(before.calls and last.said and digest(before.said) != thread.said)
     for index in range(unread, count):
-        turn = _with_page(turns[index]) if thread.drops_last else turns[index]
+        turn = with_page(turns[index]) if thread.drops_last else turns[index]
         take_turn(thread, turn, conversation.tools, settings, seconds)
         thread.answered_at, thread.trailing = None, 0
         if index in restarts:
@@ -109,7 +109,7 @@ def moved_step(thread: Thread, turns: Sequence[Turn]) -> Turn | None:
 def catch_up_moved(
     thread: Thread, conversation: Conversation, step: Turn, settings: Loops, now: float
 ) -> None:
-    """Read the one step that `moved_step` found, and none of the harness's turns round it."""
+    """Read the one step of a rearranged history, and none of the harness's turns round it."""
     turns = conversation.turns
     take_turn(thread, step, conversation.tools, settings, _since_answer(thread, now))
     thread.notes = [note for note in thread.notes if is_in_place(note, turns)]
@@ -177,6 +177,16 @@ def other_sign_of(conversation: Conversation, *, known: bool) -> Sign | None:
     return None
 
 
+def with_page(turn: Turn) -> Turn:
+    """Count a last message that the client will not keep, such as a page, as part of the result."""
+    if not (turn.results and turn.last_said):
+        return turn
+    *others, result = turn.results
+    return replace(
+        turn, results=[*others, replace(result, text=f"{result.text}\n{turn.last_said}")]
+    )
+
+
 def finishes(calls: Sequence[ToolCall | loops.CallFingerprint]) -> bool:
     return len(calls) == 1 and FINISHING.fullmatch(bare_name(calls[0].name)) is not None
 
@@ -225,16 +235,6 @@ def _take_trailing(thread: Thread, answers: Sequence[Turn], settings: Loops, now
         )
         thread.answered_at = None
     thread.trailing = len(answers)
-
-
-def _with_page(turn: Turn) -> Turn:
-    """Count a last message that the client will not keep, such as a page, as part of the result."""
-    if not (turn.results and turn.last_said):
-        return turn
-    *others, result = turn.results
-    return replace(
-        turn, results=[*others, replace(result, text=f"{result.text}\n{turn.last_said}")]
-    )
 
 
 def _hear_user(thread: Thread, turn: Turn, index: int) -> None:

@@ -83,7 +83,7 @@ async def _join(
         origin = await origins.find(tx, origins.keys(place, written), last)
         known = origin.session if origin else ""
     if origin and len(turns) <= WINDOW_TURNS and not conversation.compaction:
-        place = replace(place, root=origin.root)
+        place = replace(place, root=origin.root, follows=origin.after)
     if claimant:
         place = replace(place, session=known or place.session, claims=claimant.here.key)
         claimant.leave(tx, place.session, continued=bool(known))

@@ -34,6 +34,7 @@ class Place(Struct, frozen=True, kw_only=True):
     reply: Reply | None = None  # the stored answer that the request builds on
     claims: str = ""  # the key under which an unnamed conversation waits for its next request
     added: Turn | None = None  # to a scratchpad: our last answer as quoted, and what follows
+    follows: str = ""  # for a window: the last answer, hashed, in the request that got its call
     filing: Filing = Filing()
     confirmed: bool = False  # the store has been asked about the session's parent and owner
 
