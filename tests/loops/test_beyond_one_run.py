@@ -112,6 +112,7 @@ GOAL = "Carry on with the goal. " * 20 + "Spent so far: {n}1,250 tokens."
 STUCK = {
     "rounds under a hook": conversation(rounds(10)),
     "rounds with a counter in a long message": conversation(rounds(10, GOAL)),
+    "a hook that says the work is pending": conversation(rounds(10, "The task is not finished.")),
     "a blank message": conversation([(assistant("Anything else?"), "")] * 20),
     "no message": conversation([(assistant(t), None) for t in ["Done.", "Bye.", "Done."] * 7]),
     "an empty answer": resent(assistant("")),
@@ -127,6 +128,9 @@ HEALTHY = {
     "rounds on a timer": conversation(rounds(20), pause=3),
     "rounds that name their time": conversation(rounds(20, "It is 04:{n:02}.")),
     "rounds on numbered items": conversation(rounds(20, "Now item {n}.")),
+    "a model that says it waits": conversation(
+        [(assistant("Waiting for the build."), "The task is not finished.")] * 20
+    ),
     "rounds with new work": conversation(
         [s for n in range(20) for s in [(shell(f"fix {n}"), words(n, 5)), *rounds(1)]]
     ),
@@ -199,6 +203,12 @@ async def test_a_window_of_one_step_meets_the_step_limit(run, session):
     calls = [call._replace(session=session) for call in HEALTHY["a window with new results"]]
     replies = await run(calls, limits={"run_steps": 6})
     assert (len(replies), replies[-1].reason) == (7, "step_limit")
+
+
+async def test_without_tools_a_message_may_be_a_polls_result(start, provider):
+    polls = conversation([(assistant("kubectl get pods"), "web-1: still running")] * 20)
+    replies = await play(await start(clock := StillClock()), provider, clock, polls)
+    assert guards(replies) == ["ok"] * 20
 
 
 async def test_work_parts_the_summaries_that_another_model_writes(start, provider):

@@ -116,6 +116,7 @@ class Evidence(Struct, omit_defaults=True):
     stamps: list[Stamp] = []
     subagents: StoppedSubagents | None = field(default=None, name="respawns")
     text_only: bool = field(default=False, name="talking")  # the steps call no tool
+    has_tools: bool = False  # the thread has been offered or has called one, in any of its runs
     skipped: bool = False  # the last step counts neither for nor against the run
 
 

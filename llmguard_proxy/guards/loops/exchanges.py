@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from llmguard_proxy.config.models import Loops
 from llmguard_proxy.domain import ToolResult, digest
-from llmguard_proxy.guards.loops import counts
+from llmguard_proxy.guards.loops import counts, signs
 from llmguard_proxy.guards.loops.evidence import Evidence, Kind
 from llmguard_proxy.guards.loops.fingerprints import (
     REASONS,
@@ -18,6 +18,7 @@ from llmguard_proxy.guards.loops.fingerprints import (
 )
 from llmguard_proxy.guards.loops.fold import record_pairs
 from llmguard_proxy.guards.loops.pairs import Pair, read_pair
+from llmguard_proxy.guards.loops.waits import PENDING
 
 CONTINUE_CHARS = 80
 FILLER_CHARS = 80
@@ -49,10 +50,23 @@ _NUMBERED = re.compile(r"\AObservation \d+")
 
 
 def record_exchange(
-    evidence: Evidence, answer: str, said: str, settings: Loops, seconds: float | None
+    evidence: Evidence,
+    answer: str,
+    said: str,
+    settings: Loops,
+    seconds: float | None,
+    text: str = "",
 ) -> None:
-    """Add an answer with no tool call, as `fingerprint_text` hashed it, and the user's response."""
-    record_pairs(evidence, [_read(evidence, answer, said, settings, seconds)], settings, seconds)
+    """Add an answer with no tool call, as `fingerprint_text` hashed it, and the user's response.
+
+    `text` is the answer itself, if the request holds it.
+    """
+    pair = _read(evidence, answer, said, settings, seconds)
+    # Without tools, a plain answer may be an action in a form that we do not know.
+    if pair.kind is not Kind.NEW and evidence.has_tools and not has_action(answer):
+        at_once = seconds is not None and seconds < counts.PAUSE_SECONDS
+        pair.only_urges = at_once and not PENDING.found_in(signs.ends(text))
+    record_pairs(evidence, [pair], settings, seconds)
 
 
 def record_unprompted(
@@ -145,9 +159,9 @@ def _json_action(text: str) -> str:
 
 
 def _begin_run(evidence: Evidence) -> None:
-    """Clear the evidence, but for stamps, and stopped subagents that user messages report."""
+    """Clear the evidence, but for what is known of the harness, and subagents that it reports."""
     subagents = evidence.subagents
     empty = Evidence(subagents=subagents if subagents and not subagents.tool else None)
-    empty.stamps = evidence.stamps
+    empty.stamps, empty.has_tools = evidence.stamps, evidence.has_tools
     for name in evidence.__struct_fields__:
         setattr(evidence, name, getattr(empty, name))

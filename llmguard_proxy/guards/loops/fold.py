@@ -36,7 +36,7 @@ def record_step(
     seconds: float | None,
 ) -> None:
     """Add a step of tool calls. `seconds` is the time from our answer to this request, if known."""
-    evidence.text_only = False
+    evidence.text_only, evidence.has_tools = False, True
     pairs = [read_pair(evidence, call, result) for call, result in match_results(calls, results)]
     record_pairs(evidence, pairs, settings, seconds)
 

@@ -32,6 +32,7 @@ class Pair(Struct, dict=True):
     key: str  # the call and the answer, hashed
     quotes: bool = False  # it is an error that quotes the call's arguments
     sightings: list[Sighting] = []
+    only_urges: bool = False  # the result is a hook's message, to a model that awaits nothing
 
     @cached_property
     def failed(self) -> bool:

@@ -132,8 +132,8 @@ def is_waiting(pair: Pair) -> bool:
     """Tell whether the call waits on purpose. A failure is no wait, unless the call sleeps."""
     if pair.call.role == "waits":
         return pair.call.waiting == "sleeps" or not _is_in_vain(pair)
-    # A message that is "queued" or a plan "in progress" is no wait.
-    if pair.kind is Kind.NEW or pair.call.role in ("sends", "thinks"):
+    # A message that is "queued", a plan "in progress" or a hook's "not finished" is no wait.
+    if pair.kind is Kind.NEW or pair.only_urges or pair.call.role in ("sends", "thinks"):
         return False
     return _reports_status(pair) if pair.failed else says_pending(pair)
 

@@ -143,6 +143,7 @@ def take_turn(
     thread: Thread, turn: Turn, tools: frozenset[str] | None, settings: Loops, seconds: float | None
 ) -> None:
     calls = [(call.id, loops.fingerprint_call(call, tools)) for call in turn.calls]
+    thread.evidence.has_tools |= bool(tools)
     if thread.answer and turn.said and not calls and seconds is not None:
         # The harness has written our calls back as text, and their results as a message.
         calls = [("", call) for call in thread.answer]
@@ -198,7 +199,8 @@ def fingerprint_answer(text: str) -> str:
 
 def begin_afresh(thread: Thread) -> None:
     """Forget the run and its evidence: after a stop or a resume, only later steps count."""
-    thread.run, thread.evidence = Run(), loops.Evidence(stamps=thread.evidence.stamps)
+    stamps, has_tools = thread.evidence.stamps, thread.evidence.has_tools
+    thread.run, thread.evidence = Run(), loops.Evidence(stamps=stamps, has_tools=has_tools)
 
 
 def _take(
@@ -212,7 +214,7 @@ def _take(
     elif not answer and turn.said:
         begin_afresh(thread)
     elif turn.said:
-        loops.record_exchange(thread.evidence, answer, turn.said, settings, seconds)
+        loops.record_exchange(thread.evidence, answer, turn.said, settings, seconds, turn.text)
         thread.run = Run()
     elif answer:
         thread.run.answers += 1
