@@ -58,6 +58,25 @@ async def test_progress_between_stops_begins_the_count_again(start):
     assert [(await harness.loop(step)).status for step in work(5)] == [200] * 5
 
 
+@pytest.mark.parametrize(("pause", "waits"), [(10, False), (0, True)], ids=["a person", "a hook"])
+async def test_new_answers_between_stops_are_progress_in_a_chat(start, provider, pause, waits):
+    proxy, history = await start(clock := StillClock()), []
+
+    async def exchange(answer, said):
+        provider.default = completion(answer)
+        reply = await proxy.post(chat(*history), session="job")
+        history.extend([assistant(answer), user(said)] if reply.status == 200 else [user(said)])
+        clock.skip(pause)
+        return reply
+
+    for topic in ("tides", "eclipses", "comets"):
+        await exchange(f"Here is how {topic} come about.", "Once more.")
+        while (reply := await exchange("I cannot.", "Try.")).guard != "stopped":
+            pass
+
+    assert ("refused until" in reply.json["error"]["message"]) == waits
+
+
 async def test_old_work_done_again_is_no_progress(start):
     harness = Harness(await start(StillClock()))
     assert [(await harness.loop(*work(3))).status for _ in range(3)] == [200, 200, 402]

@@ -17,6 +17,7 @@ from llmguard_proxy.domain import (
 )
 from llmguard_proxy.guards import loops
 from llmguard_proxy.guards.loops import cooldown, suspect
+from llmguard_proxy.guards.loops.counts import PAUSE_SECONDS
 from llmguard_proxy.guards.loops.exchanges import has_action
 from llmguard_proxy.guards.loops.fingerprints import short_hash
 from llmguard_proxy.guards.loops.suspect import Sign
@@ -206,6 +207,9 @@ def begin_afresh(thread: Thread) -> None:
 def _take(
     thread: Thread, answer: str, calls: Calls, turn: Turn, settings: Loops, seconds: float | None
 ) -> None:
+    # After a stop, talk is no progress, unless it is all the work there is: a chat with a person.
+    is_chat = not (thread.evidence.has_tools or thread.run.stopped_at)
+    talk_counts = is_chat and bool(turn.said) and (seconds or 0) >= PAUSE_SECONDS
     if calls and turn.said and finishes([call for _, call in calls]):
         answer, calls = calls[0][1].call, ()
     if calls:
@@ -220,7 +224,7 @@ def _take(
         thread.run.answers += 1
         if turn.text.strip() and not turn.has_more:
             loops.record_unprompted(thread.evidence, turn.text, settings, seconds)
-    if thread.stops and (calls or has_action(answer)):  # talk alone is no progress after a stop
+    if thread.stops and (calls or has_action(answer) or talk_counts):
         cooldown.record_step(thread.stops, thread.evidence)
     thread.answer = []
 
