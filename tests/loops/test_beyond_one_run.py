@@ -337,6 +337,23 @@ async def test_paused_calls_are_suspect_after_300(run):
     assert (replies[-1].guard, 300 <= len(replies) <= 305) == ("stopped", True)
 
 
+@pytest.mark.slow
+async def test_a_new_message_lifts_the_stop_where_the_provider_keeps_the_history(start, provider):
+    proxy, body = await start(StillClock(), profile="overnight"), {"input": "Go on."}
+    for n in range(70):
+        text = {"type": "output_text", "text": reworded(n)}
+        output = [{"type": "message", "role": "assistant", "content": [text]}]
+        usage = {"input_tokens": 20_000, "output_tokens": 9}
+        provider.default = {"id": f"resp_{n}", "output": output, "usage": usage}
+        if (reply := await proxy.post(body, "/v1/responses")).status != 200:
+            break
+        body["previous_response_id"] = reply.json["id"]
+
+    assert (reply.status, reply.reason) == (402, "loop")
+    assert (await proxy.post(body, "/v1/responses")).status == 402
+    assert (await proxy.post(body | {"input": "Use this key."}, "/v1/responses")).guard == "ok"
+
+
 async def test_ignore_tells_nobody(run):
     await run(SUSPECT["resends"], loops={"suspect": "ignore"})
     assert run.notices() == []

@@ -81,7 +81,8 @@ class History:
         continuity.remember(tx, session, replace(found, thread=thread), self.conversation)
         tx.put(thread_key(session.id, found.id), thread)
         is_new = before != (thread.turns, thread.tail, thread.said)
-        watch.start_again_if_asked(tx, session, self.watch_keys, after_stop=was_stopped and new_run)
+        after_stop = found.after_stop or (was_stopped and new_run)
+        watch.start_again_if_asked(tx, session, self.watch_keys, after_stop=after_stop)
         if self.conversation.compaction:
             watched = await self._watch_compaction(tx, worked=worked)
         else:

@@ -38,6 +38,7 @@ class Found(Struct):
     unread: int = 1  # the first turn that is new to it
     known: bool = True  # false: its history, and the notes in it, have yet to be looked up
     moved: Turn | None = None  # its one new step, if the harness has rearranged the history
+    after_stop: bool = False  # it branches off from a stopped thread, with a message
 
 
 async def find_thread(
@@ -118,7 +119,8 @@ def _kept(own: Thread | None, place: Place, conversation: Conversation) -> Found
         return Found(place.thread, own)
     # A branch from an older answer has its own steps. So does a message after a refusal.
     id = digest(place.thread, tail)[:12]
-    return Found(id, _new(id, own, place, conversation))
+    after_stop = bool(own and own.run.stopped_at and conversation.turns[-1].said)
+    return Found(id, _new(id, own, place, conversation), after_stop=after_stop)
 
 
 def _resume_at(
