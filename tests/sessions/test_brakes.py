@@ -105,6 +105,21 @@ async def test_a_restart_with_the_same_prompt_waits_too_but_other_work_does_not(
     assert (await proxy.post(chat(prompt="write the docs"), session="job")).status == 200
 
 
+async def test_an_unnamed_job_with_no_call_ids_goes_on_when_it_drops_our_answer(start, provider):
+    step = {"role": "model", "parts": [{"functionCall": {"name": "read", "args": {}}}]}
+    result = {"role": "user", "parts": [{"functionResponse": {"response": {"output": "same"}}}]}
+    provider.default = {"candidates": [{"content": step, "finishReason": "STOP"}]}
+    proxy, opening = await start(), {"role": "user", "parts": [{"text": "Go."}]}
+    histories = [[opening, *[step, result] * n] for n in range(9)]
+    histories.append([*histories[-1], {"role": "user", "parts": [{"text": "Try another way."}]}])
+
+    path = "/v1beta/models/gemini-2.5-pro:generateContent"
+    replies = [await proxy.post({"contents": history}, path) for history in histories]
+
+    assert [(r.status, r.guard) for r in replies[-2:]] == [(200, "stopped"), (200, "ok")]
+    assert len({reply.headers["X-Agent-Session"] for reply in replies}) == 1
+
+
 async def subagent(proxy, name, *steps):
     return await proxy.post(chat(*steps), session="job", headers={"x-claude-code-agent-id": name})
 

@@ -148,7 +148,8 @@ class Claimant:
         if any(call.id or call.seal for call in turn.calls):
             so_far = _short(turn.said.removesuffix(turn.last_said).removesuffix("\n\n"))
             return next((c for c in arrived if c.continued or c.said == so_far), None)
-        unanswered = next((c for c in arrived if c.continued and c.answer in NO_ANSWER), None)
+        continued = (c for c in arrived if c.continued)
+        unanswered = next((c for c in continued if c.is_own or c.answer in NO_ANSWER), None)
         if unanswered and await was_refused(tx, unanswered.session):
             return _remove(tx, self.here.key, unanswered)
         return None
