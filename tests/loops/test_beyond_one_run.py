@@ -57,6 +57,15 @@ def summaries(next_request):
     return calls
 
 
+def too_long_after_each_summary():
+    kept, text, calls = [step := shell("cat log"), after(step, "a huge log")], "Read the log.", []
+    for n in range(10):
+        history, text = [user(text), *kept], f"A summary of the conversation: {words(n, 50)}"
+        calls.append(Call(history, {"status": 400}))
+        calls.append(Call([*history, user("Summarize the conversation.")], assistant(text)))
+    return calls
+
+
 def samples_of_a_long_text():
     text = words("minutes", 3000)
     ask = [user(text), user("Summarize the conversation.")]
@@ -209,6 +218,10 @@ async def test_without_tools_a_message_may_be_a_polls_result(start, provider):
     polls = conversation([(assistant("kubectl get pods"), "web-1: still running")] * 20)
     replies = await play(await start(clock := StillClock()), provider, clock, polls)
     assert guards(replies) == ["ok"] * 20
+
+
+async def test_a_refused_request_between_compactions_is_no_work(run):
+    assert guards(await run(too_long_after_each_summary())) == ["ok"] * 15 + ["stopped"]
 
 
 async def test_work_parts_the_summaries_that_another_model_writes(start, provider):

@@ -65,6 +65,8 @@ class History:
     ) -> Advanced:
         """Find the request's thread, and read the turns that are new to it."""
         found = await continuity.find_thread(tx, session, self._place, self.conversation)
+        compacts, name = self.conversation.compaction, found.thread.name
+        worked = compacts and await continuity.has_worked(tx, session, name)
         resumed = None
         if found.thread.resumes != session.resumes:
             resumed = found.thread.run.waits_at
@@ -77,13 +79,12 @@ class History:
         if thread.notes or filed:
             self.stored_notes = thread.notes = notes.merged(thread.notes, filed)
         thread.resumes, thread.subagent = session.resumes, subagent
-        worked = thread.name not in session.compacting
         continuity.remember(tx, session, replace(found, thread=thread), self.conversation)
         tx.put(thread_key(session.id, found.id), thread)
         is_new = before != (thread.turns, thread.tail, thread.said)
         after_stop = found.after_stop or (was_stopped and new_run)
         watch.start_again_if_asked(tx, session, self.watch_keys, after_stop=after_stop)
-        if self.conversation.compaction:
+        if compacts:
             watched = await self._watch_compaction(tx, worked=worked)
         else:
             reworded = is_new and before[:2] == (thread.turns, thread.tail)

@@ -76,6 +76,16 @@ async def find_thread(
     return Found(id, thread, known=False)
 
 
+async def has_worked(tx: Transaction, session: Session, name: str) -> bool:
+    """Say whether the thread of this name has had a step answered since it last compacted."""
+    if name in session.compacting:
+        return False
+    await tx.load(recent := [thread_key(session.id, id) for id in reversed(session.threads)])
+    others = (tx.get(key, Thread) for key in recent)
+    latest = next((t for t in others if t and t.name == name and t.turns > 1), None)
+    return latest is not None and latest.answered_at is not None
+
+
 def remember(tx: Transaction, session: Session, found: Found, conversation: Conversation) -> None:
     """List the thread as the session's latest, and note whether it has asked for a summary."""
     name = found.thread.name
