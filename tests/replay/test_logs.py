@@ -77,6 +77,15 @@ def test_compaction_frees_one_rereading(replay, log):
     assert [turn["repeat"] for turn in run["timeline"]] == [False, False, False, True]
 
 
+@pytest.mark.parametrize("mark", ["isCompactSummary", "isSynthetic"], ids=["a log", "a stream"])
+def test_a_summary_is_no_message_between_compactions(replay, mark):
+    lines = list(claude(["ls"]))
+    for n in range(8):
+        lines.append({"type": "system", "subtype": "compact_boundary", "sessionId": "s"})
+        lines.append(claude_line("user", f"Summary {n}.", **{mark: True}))
+    assert replay(lines)["runs"][0]["stopped_at"] == 1
+
+
 def test_a_subagent_is_a_run_of_its_own(replay):
     lines = [*claude(["ls"] * 4), *claude(["ls"] * 8, isSidechain=True, agentId="a1")]
     assert [run["stopped_at"] for run in replay(lines)["runs"]] == [None, 8]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 
 from llmguard_proxy.dialects.messages.requests import gather
 from llmguard_proxy.dialects.usage import count
@@ -40,11 +41,11 @@ def spans_of(entries: list[Json]) -> list[Span]:
     """Cut a thread into spans. Each block of an answer has a line, maybe with results between."""
     spans = [Span()]
     once = {as_text(entry.get("uuid")) or at: entry for at, entry in enumerate(entries)}
-    for entry in once.values():
+    for before, entry in pairwise([{}, *once.values()]):
         message = as_dict(entry.get("message"))
         if entry.get("subtype") == "compact_boundary":
             spans[-1].compact()
-        elif entry.get("isCompactSummary"):
+        elif _is_summary(entry, before):
             if not spans[-1].compactions:  # else its boundary has been counted
                 spans[-1].compact()
         elif entry["type"] == "user":
@@ -53,6 +54,12 @@ def spans_of(entries: list[Json]) -> list[Span]:
         elif not is_placeholder(message):
             _add_answer(spans, message, time_of(entry))
     return spans
+
+
+def _is_summary(entry: Json, before: Json) -> bool:
+    """A stream marks a compaction's summary only as it marks any message that no person wrote."""
+    follows_boundary = before.get("subtype") == "compact_boundary"
+    return bool(entry.get("isCompactSummary") or (follows_boundary and entry.get("isSynthetic")))
 
 
 def _subagent(entry: Json) -> str:
