@@ -267,6 +267,12 @@ def test_what_cannot_be_judged_is_never_passed_over_in_silence(replay):
         assert (len(report["problems"]), report["total"]["stopped"]) == (count, 0)
 
 
+def test_a_copy_of_a_message_beside_the_conversation_is_passed_over(replay):
+    copy = {"type": "any-record", "sessionId": "s", "message": {"role": "user", "content": "go"}}
+    with_copies = replay([line for own in stream(10) for line in (own, copy)])
+    assert (with_copies["problems"], with_copies["total"]) == ([], replay([*stream(10)])["total"])
+
+
 def test_complaints_are_summed_up_by_kind(capsys):
     files = [write([{"a": 1}] * 600, name) for name in ("a.jsonl", "b.jsonl")]
     Path("c.jsonl").write_text(json.dumps(heartbeats(1)) + "\noops\n")

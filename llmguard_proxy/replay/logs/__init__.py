@@ -14,6 +14,8 @@ from llmguard_proxy.replay.spans import to_recording
 _FORMATS = (claude, codex, pi)
 # The types of line that hold a message, and the roles that each may have.
 _ROLES = {"user": ("user",), "assistant": ("assistant",), "message": pi.ROLES}
+# A line of the conversation names its parent. Others may hold a copy of a message, as it was sent.
+_PARENT_FIELDS = frozenset({"parentUuid", "parent_tool_use_id", "parentId"})
 
 
 def is_entry(value: object, *, in_log: bool) -> bool:
@@ -31,7 +33,7 @@ def read(file: str, lines: list[Line], complain: Complain) -> Iterator[Recording
         role = as_dict(line.value.get("message")).get("role")
         if roles and role not in roles:
             complain(line.number, "a message's role is missing or unknown")
-        elif not roles and role:
+        elif not roles and role and not _PARENT_FIELDS.isdisjoint(line.value):
             complain(line.number, "a message is on a line of an unknown type")
     for log in _FORMATS:
         threads: dict[str, list[Line]] = {}
