@@ -83,7 +83,8 @@ def _concerns_others(verdict: Verdict, facts: Facts, caller: Caller) -> bool:
     """Say whether each new session would meet this verdict too, and must not tell of it again."""
     if verdict.reason in SHARED_REASONS or verdict.setting.startswith("clients."):
         return True
-    of_all_tries = verdict in facts.loops or not (caller.is_named or verdict.reason in OF_A_RUN)
+    is_beyond_thread = any(verdict.detector == found.detector for found in facts.loops)
+    of_all_tries = is_beyond_thread or not (caller.is_named or verdict.reason in OF_A_RUN)
     return of_all_tries and not facts.session.calls
 
 

@@ -258,8 +258,11 @@ async def test_a_request_with_other_headers_is_not_the_same(run):
     assert (same[0].status, other[0].status) == (402, 403)
 
 
-async def test_unnamed_resends_bring_one_notice(run):
-    await run([c._replace(session=None) for c in STUCK["a permanent error"]], past_stops=True)
+@pytest.mark.parametrize("profile", [None, "strict"])
+async def test_unnamed_resends_bring_one_notice(run, profile):
+    calls = [call._replace(session=None) for call in STUCK["a permanent error"]]
+    profiles = {"strict": {"loops": {"stop_at": 7}}}
+    await run(calls, past_stops=True, profile=profile, profiles=profiles)
     assert len(run.notices()) == 1
 
 
