@@ -65,7 +65,7 @@ class Admitting(Struct, frozen=True):
         facts = replace(
             facts,
             thread=advanced and advanced.thread,
-            new_subagent=facts.subagent and not await tx.read(self._subagent_key, int),
+            new_subagent=facts.subagent and not await self._is_counted(tx, advanced),
             loops=self._find_loops(tx, facts, advanced),
         )
         conversation = self.history.conversation if self.history else None
@@ -164,6 +164,10 @@ class Admitting(Struct, frozen=True):
     @property
     def _subagent_key(self) -> str:
         return subagent_key(self.place.session, self.place.thread_name or self.place.thread)
+
+    async def _is_counted(self, tx: Transaction, advanced: Advanced | None) -> bool:
+        """A subagent with no name gets a new key at a compaction, but its thread goes on."""
+        return bool((advanced and advanced.thread.calls) or await tx.read(self._subagent_key, int))
 
     def _find_loops(
         self, tx: Transaction, facts: Facts, advanced: Advanced | None

@@ -142,15 +142,16 @@ async def test_a_further_subagent_is_stopped_and_the_others_go_on(start):
     assert [(n.kind, n.reason) for n in notices(proxy)] == [("stopped", "subagent_limit")]
 
 
-async def test_a_subagent_with_no_name_goes_on_after_a_compaction(start):
-    proxy = await start(limits={"session_subagents": 1})
+@pytest.mark.parametrize(("limit", "second"), [(1, "subagent_limit"), (2, None)])
+async def test_a_subagent_with_no_name_is_still_one_after_a_compaction(start, limit, second):
+    proxy = await start(limits={"session_subagents": limit})
     headers, summary = {"X-Agent-Parent-Session": "job"}, "A summary of the conversation so far."
     bodies = chat(*work(2)), chat(prompt=summary), chat(prompt="other work")
     bodies[1]["messages"][1:] = bodies[0]["messages"][-2:]
 
     replies = [await proxy.post(body, headers=headers) for body in bodies]
 
-    assert [reply.reason for reply in replies] == [None, None, "subagent_limit"]
+    assert [reply.reason for reply in replies] == [None, None, second]
 
 
 async def test_unlimited_mode_lifts_the_limit_on_subagents(start):

@@ -212,9 +212,7 @@ def _call_verdicts(
 ) -> Iterator[Verdict]:
     rules, thread = facts.rules, facts.thread
     limit = None if "budget" in rules.lifted else rules.policy.limits.session_subagents
-    # One that has no name of its own seems new after a compaction, but its thread goes on.
-    is_new = facts.new_subagent and not (thread and thread.calls)
-    if is_new and limit is not None and facts.session.subagents >= limit:
+    if facts.new_subagent and limit is not None and facts.session.subagents >= limit:
         finding = f"This session has reached its limit of {limit:,} subagents."
         yield Verdict("subagent_limit", True, finding, budget.WRAP_UP, "limits.session_subagents")
     if thread and conversation:
