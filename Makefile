@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv, from Python 3.11 and pip alone.
 PYTHON ?= python3
 BIN := .venv/bin
-WORKERS := -n 4 --dist loadfile
+WORKERS := -n 4 --dist worksteal
 # The tests start hundreds of processes, and with this set each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 

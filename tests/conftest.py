@@ -1,3 +1,4 @@
+import gc
 import os
 import time
 from contextlib import AsyncExitStack
@@ -16,6 +17,13 @@ from tests.support.proxies import ADMIN_TOKEN, Proxy, start_process
 
 hypothesis.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.load_profile("seeded")
+
+# With the SDKs loaded, the garbage collector would take a fifth of the tests' time.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
