@@ -148,7 +148,7 @@ def without_noise(text: str, role: Role = "", *, failed: bool = False) -> str:
         text = mask_margins(mask_fences(text))
     if len(text) > 2 * MASKED_CHARS:
         head, tail = text[:MASKED_CHARS], text[-MASKED_CHARS:]
-        return _mask(head) + text[MASKED_CHARS:-MASKED_CHARS] + _mask(_mask_footer(tail))
+        return "".join([_mask(head), text[MASKED_CHARS:-MASKED_CHARS], _mask(_mask_footer(tail))])
     text = text.lstrip()
     masked = _mask(_mask_footer(text))
     if role == "takes":
