@@ -20,6 +20,9 @@ from llmguard_proxy.reporting.logs import Log
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
+# Enough for the bodies of several calls with histories of some megabytes.
+KEPT_BYTES = 32 * 2**20
+
 OPEN_TO_ALL = (
     "The proxy listens beyond loopback with no `clients` set: "
     "whoever can reach it can call through it, and can switch its limits off."
@@ -46,6 +49,7 @@ async def serve(args: argparse.Namespace) -> None:
         outermost.callback(watching.cancel)  # it answers SIGHUP during the drain too
         await asyncio.sleep(0)  # SIGHUP has its handler before anyone hears that we are up
         _collect_less()
+        _keep_freed_memory()
         if not (_is_loopback(settings.listen.host) or settings.clients):
             app.report(Announced(OPEN_TO_ALL, "warning"))
             log.flush()
@@ -84,6 +88,15 @@ def _collect_less() -> None:
     """Collect garbage less often: a history parses into thousands of objects, with no cycle."""
     gc.freeze()
     gc.set_threshold(10_000)
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc keep freed memory, so that each long request need not get it from the kernel.
+
+    glibc keeps up to twice the size of the largest block that has been freed, as mallopt(3) says
+    under M_MMAP_THRESHOLD. The block made here is never written to, so it takes no memory.
+    """
+    bytes(KEPT_BYTES // 2)
 
 
 def _is_loopback(host: str) -> bool:
