@@ -98,6 +98,7 @@ async def test_a_run_is_stopped_and_resumed_from_another_shell(store_url, aiohtt
 
 
 @pytest.mark.parametrize("words", [["list"], ["stop", "job"], ["console"]])
+@pytest.mark.slow
 async def test_no_store_is_said_and_none_is_made(tmp_path, words):
     code, said = await sessions(*words)
 

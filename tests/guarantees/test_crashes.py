@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from tests.support.calls import (
     DONE,
     STREAM,
@@ -27,6 +29,7 @@ async def answer(request):
     return stream
 
 
+@pytest.mark.slow
 async def test_after_kill_9_every_answer_received_is_in_the_ledger(
     serve, start, provider, store_url
 ):

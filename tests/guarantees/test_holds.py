@@ -13,6 +13,7 @@ from tests.support.provider import completion
 ONE_AT_A_TIME = {"session_tokens": 1000}
 
 
+@pytest.mark.slow
 async def test_50_parallel_calls_on_two_processes_keep_to_the_budget(serve, gate, store_url):
     settings = {"limits": {"session_tokens": 15_000}, "store": {"url": store_url}}
     pair = await asyncio.gather(serve(**settings), serve(**settings))

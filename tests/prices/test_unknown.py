@@ -106,6 +106,7 @@ async def test_the_refusal_is_called_what_it_is(start):
 @pytest.mark.parametrize(
     "model", ["org/home-1.5:8b", 'it\'s `a` "b" $(c) ${D} [1m]*\n\\ ', "<<", "x.input", "模型:"]
 )
+@pytest.mark.slow
 async def test_the_line_to_paste_prices_the_model(start, tmp_path, model):
     proxy = await start(limits=CAPPED)
     reply = await proxy.post(chat(model=model), session="s")

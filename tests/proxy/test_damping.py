@@ -26,6 +26,7 @@ async def crowd(proxy, agents, calls):
     return {s for each in await asyncio.gather(*map(agent, map(str, range(agents)))) for s in each}
 
 
+@pytest.mark.slow
 async def test_600_calls_against_a_503_stay_under_900_and_people_hear_once(start, provider):
     provider.default = outage
     proxy = await start()

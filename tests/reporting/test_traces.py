@@ -167,6 +167,7 @@ print(code, "opentelemetry" in sys.modules)
 
 
 @pytest.mark.parametrize("is_on", [True, False])
+@pytest.mark.slow
 async def test_run_sends_its_spans_and_imports_the_sdk_only_for_them(
     settings_for, collector, is_on, monkeypatch, tmp_path
 ):

@@ -155,6 +155,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 async def test_processes_that_create_and_use_a_store_at_once_lose_no_update(store_url, opened):
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
     command = [sys.executable, "-c", RIVAL, store_url]

@@ -130,6 +130,7 @@ async def test_a_migration_of_redis_that_is_cut_off_is_made_later(start, redis, 
     assert (await rows(await start(store={"url": redis.url})))[0].items() >= SPENT.items()
 
 
+@pytest.mark.slow
 async def test_the_released_program_refuses_a_migrated_store(store_url, tmp_path, settings_for):
     command = [
         program("git"),
