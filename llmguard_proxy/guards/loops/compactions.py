@@ -15,7 +15,7 @@ from msgspec import Struct
 from llmguard_proxy.config.models import Loops
 from llmguard_proxy.domain import Verdict
 from llmguard_proxy.guards.loops.evidence import unpack
-from llmguard_proxy.guards.loops.fingerprints import HASH_CHARS, short_hash, to_bytes
+from llmguard_proxy.guards.loops.fingerprints import HASH_CHARS, hash_text
 
 SAMPLE_WORDS = 128
 PHRASES, PHRASE_WORDS = 16, 5
@@ -36,7 +36,7 @@ class Compactions(Struct, array_like=True):
 
 def sample(texts: Iterable[str]) -> str:
     words = {word for text in texts for word in _WORD.findall(text)}
-    return "".join(heapq.nsmallest(SAMPLE_WORDS, {short_hash(to_bytes(word)) for word in words}))
+    return "".join(heapq.nsmallest(SAMPLE_WORDS, {hash_text(word) for word in words}))
 
 
 def phrases(summary: str) -> str:
@@ -73,4 +73,4 @@ def judge(in_a_row: int, settings: Loops) -> Verdict | None:
 
 
 def _phrase(words: list[str], start: int) -> str:
-    return short_hash(to_bytes(" ".join(words[start : start + PHRASE_WORDS])))
+    return hash_text(" ".join(words[start : start + PHRASE_WORDS]))

@@ -119,6 +119,10 @@ class Evidence(Struct, omit_defaults=True):
     has_tools: bool = False  # the thread has been offered or has called one, in any of its runs
     skipped: bool = False  # the last step counts neither for nor against the run
 
+    def for_new_run(self) -> "Evidence":
+        """Give empty evidence that keeps what is known of the harness."""
+        return Evidence(stamps=self.stamps, has_tools=self.has_tools)
+
 
 def is_repeat(evidence: Evidence) -> bool:
     """Tell whether the last step brought nothing new."""

@@ -160,8 +160,7 @@ def _json_action(text: str) -> str:
 
 def _begin_run(evidence: Evidence) -> None:
     """Clear the evidence, but for what is known of the harness, and subagents that it reports."""
-    subagents = evidence.subagents
-    empty = Evidence(subagents=subagents if subagents and not subagents.tool else None)
-    empty.stamps, empty.has_tools = evidence.stamps, evidence.has_tools
+    subagents, empty = evidence.subagents, evidence.for_new_run()
+    empty.subagents = subagents if subagents and not subagents.tool else None
     for name in evidence.__struct_fields__:
         setattr(evidence, name, getattr(empty, name))

@@ -53,8 +53,7 @@ async def find_thread(
     if own and (place.added or _goes_on(own, conversation)):
         return Found(id, own, own.turns)
     if not conversation.compaction:
-        recent = [thread_key(session.id, other) for other in reversed(session.threads)]
-        await tx.load(recent)
+        recent = await _load_recent(tx, session)
         for earlier_key in dict.fromkeys([key, *recent]):
             earlier = tx.get(earlier_key, Thread)
             if earlier and earlier.name == place.thread_name:
@@ -80,7 +79,7 @@ async def has_worked(tx: Transaction, session: Session, name: str) -> bool:
     """Say whether the thread of this name has had a step answered since it last compacted."""
     if name in session.compacting:
         return False
-    await tx.load(recent := [thread_key(session.id, id) for id in reversed(session.threads)])
+    recent = await _load_recent(tx, session)
     others = (tx.get(key, Thread) for key in recent)
     latest = next((t for t in others if t and t.name == name and t.turns > 1), None)
     return latest is not None and latest.answered_at is not None
@@ -101,6 +100,13 @@ def remember(tx: Transaction, session: Session, found: Found, conversation: Conv
         session.compacting = [*session.compacting, name][-RECENT_THREADS:]
     elif found.known and not conversation.compaction and name in session.compacting:
         session.compacting.remove(name)
+
+
+async def _load_recent(tx: Transaction, session: Session) -> list[str]:
+    """Load the session's latest threads, and give their keys, newest first."""
+    keys = [thread_key(session.id, id) for id in reversed(session.threads)]
+    await tx.load(keys)
+    return keys
 
 
 def _goes_on(thread: Thread, conversation: Conversation) -> bool:

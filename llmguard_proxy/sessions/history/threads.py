@@ -19,7 +19,7 @@ from llmguard_proxy.guards import loops
 from llmguard_proxy.guards.loops import cooldown, suspect
 from llmguard_proxy.guards.loops.counts import PAUSE_SECONDS
 from llmguard_proxy.guards.loops.exchanges import has_action
-from llmguard_proxy.guards.loops.fingerprints import short_hash
+from llmguard_proxy.guards.loops.fingerprints import hash_text
 from llmguard_proxy.guards.loops.suspect import Sign
 from llmguard_proxy.sessions.history.notes import is_in_place
 from llmguard_proxy.sessions.state.fingerprints import anchor, answer_mark
@@ -163,7 +163,7 @@ def sign_of(thread: Thread, last: Turn, *, is_opening: bool, reworded: bool) -> 
         return suspect.of_message("")
     if evidence.skipped or not evidence.steps:
         return None
-    return Sign(short_hash(evidence.steps[-1].pairs.encode()))
+    return Sign(hash_text(evidence.steps[-1].pairs))
 
 
 def other_sign_of(conversation: Conversation, *, known: bool) -> Sign | None:
@@ -175,7 +175,7 @@ def other_sign_of(conversation: Conversation, *, known: bool) -> Sign | None:
     if not last.results:
         return None if known else suspect.of_opening(first.said)
     if known and last.calls and not any(call.id for call in last.calls):
-        return Sign(short_hash(digest(*[r.text + r.media for r in last.results]).encode()))
+        return Sign(hash_text(digest(*[r.text + r.media for r in last.results])))
     return None
 
 
@@ -200,8 +200,7 @@ def fingerprint_answer(text: str) -> str:
 
 def begin_afresh(thread: Thread) -> None:
     """Forget the run and its evidence: after a stop or a resume, only later steps count."""
-    stamps, has_tools = thread.evidence.stamps, thread.evidence.has_tools
-    thread.run, thread.evidence = Run(), loops.Evidence(stamps=stamps, has_tools=has_tools)
+    thread.run, thread.evidence = Run(), thread.evidence.for_new_run()
 
 
 def _take(
