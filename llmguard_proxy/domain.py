@@ -175,6 +175,7 @@ class Turn(Struct, frozen=True):
     said: str = ""  # the user's messages and text blocks, a blank line apart; never system text
     last_said: str = ""  # the last of those alone
     has_more: bool = False  # it also holds work that is not read, such as a server's own tools
+    instructed: str = ""  # the system's messages that follow the answer
 
 
 class Conversation(Struct):
@@ -198,6 +199,7 @@ class Conversation(Struct):
     kept: bool = False  # a later request may name this one's answer as `previous`
     resumes: bool = False  # goes on with an answer that was paused, so no new note may go in
     trailing: Sequence[Turn] = ()  # the model's messages at the end, which nothing follows
+    adds_nothing: bool = False  # to the history that `previous` names: no item, or a blank message
     appends: bool = False  # `previous` is a history that only the provider's answers can add to
 
 
@@ -208,6 +210,7 @@ class Answer(Struct):
     model: str = ""
     text: str = ""  # of a stream, only as much as was asked for
     calls: Sequence[ToolCall] = ()
+    has_more: bool = False  # as in `Turn`; known only where the provider may keep the answer
     usage: Usage | None = None
     usage_is_final: bool = True  # false for the early figures of a stream that broke
     parts: Sequence[Part] = ()  # of the usage; the first has all that the others do not

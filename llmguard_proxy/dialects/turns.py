@@ -8,7 +8,7 @@ from typing import Any, overload
 from msgspec import Struct
 from msgspec.structs import replace
 
-from llmguard_proxy.dialects.content import join_media, media_of, texts_of
+from llmguard_proxy.dialects.content import join_media, media_of, text_of, texts_of
 from llmguard_proxy.dialects.lazy import opened, plain
 from llmguard_proxy.domain import Json, ToolCall, ToolResult, Turn
 
@@ -26,6 +26,12 @@ class TurnBuilder(Struct):
     said: list[str] = []
     shown: list[str] = []  # digests of the images and files in the user's messages
     has_more: bool = False
+    instructed: str = ""
+
+    def add_system_content(self, content: object) -> None:
+        """Keep what the system says after an answer. Before one, it is the system prompt."""
+        if self.text or self.calls:
+            self.instructed += text_of(content)
 
     def add_user_content(self, content: object) -> None:
         self.said += texts_of(content)
@@ -41,8 +47,8 @@ class TurnBuilder(Struct):
             self.results[-1] = replace(last, media=join_media([last.media, *self.shown]))
         elif self.shown:
             said.insert(0, f"[media {join_media(self.shown)}]")
-        calls, results = tuple(self.calls), tuple(self.results)
-        return Turn(self.text, calls, results, "\n\n".join(said), last_said, self.has_more)
+        calls, results, all_said = tuple(self.calls), tuple(self.results), "\n\n".join(said)
+        return Turn(self.text, calls, results, all_said, last_said, self.has_more, self.instructed)
 
 
 class Turns(Sequence[Turn]):
@@ -90,7 +96,7 @@ class Turns(Sequence[Turn]):
 
 def chars_in(turn: Turn) -> int:
     texts = [call.arguments for call in turn.calls] + [result.text for result in turn.results]
-    return len(turn.text) + len(turn.said) + sum(map(len, texts))
+    return len(turn.text) + len(turn.said) + len(turn.instructed) + sum(map(len, texts))
 
 
 def find_bounds(from_model: list[bool]) -> list[int]:

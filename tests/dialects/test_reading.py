@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from llmguard_proxy.dialects import DIALECTS
 from llmguard_proxy.dialects.interface import UnknownShape
@@ -78,7 +79,7 @@ def test_turns_survive_what_clients_do_to_a_history(name):
     history = body[HISTORY_FIELDS[name]] = list(map(as_blocks, body[HISTORY_FIELDS[name]]))
     history.insert(1, {"role": "system", "content": "be brief"})
     history.append({"role": "system", "content": [{"type": "text", "text": "be quick"}]})
-    assert list(read(name, body).turns) == TURNS
+    assert list(read(name, body).turns) == [*TURNS[:-1], replace(TURNS[-1], instructed="be quick")]
 
 
 def test_unknown_items_neither_start_a_turn_nor_end_an_answer():

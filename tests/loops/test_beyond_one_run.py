@@ -81,11 +81,22 @@ def written_back(command):
     return calls
 
 
-def paged(page):
+def paged(page, role="user"):
     history, calls = [user("List the products.")], []
     for n in range(20):
-        calls.append(Call([*history, user(f"On screen: {page(n)}")], answer := shell("next")))
+        shown = {"role": role, "content": f"On screen: {page(n)}"}
+        calls.append(Call([*history, shown], answer := shell("next")))
         history += [answer, after(answer, "ok")]
+    return calls
+
+
+def instructed(message, answer=lambda n: assistant("Done.")):
+    """A harness that speaks as the system, in messages that stay in the history."""
+    history, calls = [user("Do as you are told.")], []
+    for n in range(20):
+        calls.append(Call(list(history), reply := answer(n)))
+        results = [after(reply, "ok")] if "tool_calls" in reply else []
+        history += [reply, *results, {"role": "developer", "content": message(n)}]
     return calls
 
 
@@ -130,6 +141,12 @@ STUCK = {
     "compactions that keep half of each answer": summaries(lambda n, summary: summary[1050:]),
     "calls written back": written_back(lambda n: "git commit"),
     "one page in a last message": paged(lambda n: "no more products"),
+    "one page in a last system message": paged(lambda n: "no more products", "system"),
+    "one system message": instructed(lambda n: "The goal is still open."),
+    "one system message, and new filler between the repeats": instructed(
+        lambda n: "The goal is still open.", lambda n: assistant("Done." if n % 4 else words(n, 2))
+    ),
+    "one call, with reminders": instructed(lambda n: words(n, 3), lambda n: shell("ls")),
     "a window of one step": window(),
     "a scratchpad": scratchpad(lambda n: "hours"),
 }
@@ -158,6 +175,8 @@ HEALTHY = {
     "samples of a long text's summary": samples_of_a_long_text(),
     "new calls written back": written_back(lambda n: f"git commit part{n}"),
     "new pages in a last message": paged(lambda n: words(n, 3)),
+    "new pages in a last system message": paged(lambda n: words(n, 3), "system"),
+    "new tasks in system messages": instructed(lambda n: f"Now item {n}."),
     "a window with new results": window(result=lambda n: f"row {n}"),
     "a window with new openings": window(opening=lambda n: f"On screen: row {n}"),
     "a window with new pages": window(page=lambda n: f"On screen: row {n}"),
@@ -368,6 +387,36 @@ async def test_a_new_message_lifts_the_stop_where_the_provider_keeps_the_history
     assert (reply.status, reply.reason) == (402, "loop")
     assert (await proxy.post(body, "/v1/responses")).status == 402
     assert (await proxy.post(body | {"input": "Use this key."}, "/v1/responses")).guard == "ok"
+
+
+KEPT = {
+    "no input": (lambda n: {}, lambda n: "Done.", True),
+    "an empty list": (lambda n: {"input": []}, lambda n: "Done." if n % 4 else words(n, 2), True),
+    "a blank message": (lambda n: {"input": ""}, lambda n: "Anything else?", True),
+    "a long text": (lambda n: {"input": []}, lambda n: words(n, 30), False),
+    "new instructions": (lambda n: {"instructions": f"Now item {n}."}, lambda n: "Done.", False),
+    "new system messages": (
+        lambda n: {"input": [{"role": "developer", "content": f"Now item {n}."}]},
+        lambda n: "Done.",
+        False,
+    ),
+    "the provider's own tools": (lambda n: {"input": []}, lambda n: None, False),
+}
+
+
+@pytest.mark.parametrize(("added", "text", "is_stuck"), KEPT.values(), ids=KEPT)
+async def test_a_kept_history_that_gets_no_message(start, provider, added, text, is_stuck):
+    proxy, body, seen = await start(StillClock()), {"input": "Tidy the repository."}, []
+    for n in range(16):
+        output = [{"role": "assistant", "content": text(n) or "Done."}]
+        output += [] if text(n) else [{"type": "web_search_call", "id": f"ws_{n}"}]
+        provider.default = {"id": f"resp_{n}", "output": output, "usage": {"input_tokens": 9}}
+        seen.append((await proxy.post(body, "/v1/responses")).guard)
+        if seen[-1] == "stopped":
+            break
+        body = {"previous_response_id": f"resp_{n}", **added(n)}
+
+    assert set(seen) == ({"ok", "warned", "stopped"} if is_stuck else {"ok"})
 
 
 async def test_ignore_tells_nobody(run):

@@ -126,6 +126,25 @@ async def test_a_calls_id_joins_wherever_it_stands(start, provider, places, shap
     assert (len(first), len(second), len(first | second)) == (1, 1, 2)
 
 
+@pytest.mark.parametrize("arguments", [lambda n: {}, lambda n: {"row": n}], ids=["equal", "new"])
+async def test_a_call_with_no_id_joins_by_its_signature(start, provider, arguments):
+    proxy, steps, sessions = await start(), [[], []], [set(), set()]
+    opening = {"role": "user", "parts": [{"text": "Audit."}]}
+    result = {"role": "user", "parts": [{"functionResponse": {"name": "look", "response": {}}}]}
+
+    for n, job in enumerate([0, 1] * 4):
+        call = {"name": "look", "args": arguments(n)}
+        parts = [{"functionCall": call, "thoughtSignature": token_hex(20)}]
+        provider.default = {
+            "candidates": [{"content": (answer := {"role": "model", "parts": parts})}]
+        }
+        body = {"contents": [opening, *steps[job]]}
+        sessions[job].add(await session_of(proxy, body, PATHS["gemini"]))
+        steps[job] = [answer, result]
+
+    assert (len(sessions[0]), len(sessions[1]), len(set.union(*sessions))) == (1, 1, 2)
+
+
 async def test_an_id_that_everyone_is_given_joins_no_strangers(start, provider):
     proxy, provider.default, id = await start(), calling("tool_call_0"), "tool_call_0"
     step = [("model", "", (id, "look", {})), ("results", (id, "row"))]

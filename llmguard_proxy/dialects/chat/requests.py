@@ -68,6 +68,8 @@ def gather(turn: TurnBuilder, message: Json) -> None:
         turn.results.append(read_result(message.get("tool_call_id"), content))
     elif role == "user":
         turn.add_user_content(content)
+    elif role in ("system", "developer"):
+        turn.add_system_content(content)
 
 
 def tool_calls(message: Json) -> list[Json]:

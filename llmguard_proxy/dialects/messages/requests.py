@@ -98,6 +98,8 @@ def gather(turn: TurnBuilder, message: Json) -> None:
         for result in blocks_of(message, "tool_result"):
             call_id, failed = result.get("tool_use_id"), result.get("is_error") is True
             turn.results.append(read_result(call_id, result.get("content"), failed=failed))
+    elif role == "system":
+        turn.add_system_content(content)
 
 
 def blocks_of(message: Json, kind: str) -> list[Json]:

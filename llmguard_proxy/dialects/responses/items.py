@@ -99,6 +99,8 @@ def gather(turn: TurnBuilder, item: Json) -> None:
         turn.text += text_of(item.get("content"))
     elif kind == "user":
         turn.add_user_content(item.get("content"))
+    elif kind in ("system", "developer"):
+        turn.add_system_content(item.get("content"))
     elif kind == "agent_message":
         turn.said.append(_read_agent_message(item))
     elif kind == "item_reference" and is_own_id(item.get("id")):

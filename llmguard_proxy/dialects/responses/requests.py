@@ -58,6 +58,7 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         previous=previous or None,
         kept=bool(previous) or body.get("store") is not False,
         trailing=turns.trailing(lambda item: kind_of(item) == "assistant"),
+        adds_nothing=bool(previous) and set(kinds) <= {"user"} and not turns[0].said,
         appends=bool(conversation_id(body)),
     )
 

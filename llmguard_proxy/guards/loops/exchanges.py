@@ -70,11 +70,17 @@ def record_exchange(
 
 
 def record_unprompted(
-    evidence: Evidence, text: str, settings: Loops, seconds: float | None
+    evidence: Evidence,
+    answer: str,
+    chars: int,
+    instructed: str,
+    settings: Loops,
+    seconds: float | None,
 ) -> None:
-    """Add an answer after which the model was called again with no message, or a blank one."""
-    pair = _read(evidence, fingerprint_text(text), "", settings, seconds)
-    if pair.kind is Kind.NEW and len(text) < FILLER_CHARS:
+    """Add an answer of this length, after which the user said nothing. The system may have."""
+    pair = _read(evidence, answer, instructed.strip(), settings, seconds)
+    has_new_task = bool(pair.result.text) and pair.answer not in evidence.answers
+    if pair.kind is Kind.NEW and chars < FILLER_CHARS and not has_new_task:
         pair.kind = Kind.REREAD  # a few new words to fill the silence are no progress
     record_pairs(evidence, [pair], settings, seconds)
 

@@ -32,7 +32,7 @@ class Position(Struct, frozen=True, kw_only=True):
 
 
 class Answered(Struct, frozen=True, kw_only=True):
-    """An answer, reduced to hashes. The last three are set only for one that the provider keeps."""
+    """An answer, reduced to hashes. The last four are set only for one that the provider keeps."""
 
     proof: Proof
     calls: list[tuple[str, loops.CallFingerprint]]  # by hashed id
@@ -41,6 +41,7 @@ class Answered(Struct, frozen=True, kw_only=True):
     key: str = ""  # of its record
     history_key: str = ""  # of the record for the conversation that it was added to
     text: str = ""
+    chars: int = 0
 
 
 def reduce_answer(answer: Answer, position: Position | None, *, kept: bool) -> Answered:
@@ -54,6 +55,7 @@ def reduce_answer(answer: Answer, position: Position | None, *, kept: bool) -> A
         key=reply_key(answer.id) if kept else "",
         history_key=reply_key(answer.history_id) if kept and answer.history_id else "",
         text=threads.fingerprint_answer(answer.text) if kept and not calls else "",
+        chars=threads.plain_chars(answer) if kept else 0,
     )
 
 
@@ -74,14 +76,15 @@ def keep_reply(
     tx: Transaction, reply: Reply, answered: Answered, estimate: tuple[Usage, int | None] | None
 ) -> None:
     """Store an answer under each id by which a later request may name it."""
-    reply.text, reply.calls, reply.provisional = answered.text, list(answered.calls), estimate
+    reply.text, reply.chars, reply.calls = answered.text, answered.chars, list(answered.calls)
+    reply.provisional = estimate
     for key in filter(None, (answered.key, answered.history_key)):
         tx.put(key, reply)
 
 
 def fill_in(tx: Transaction, reply: Reply, answered: Answered) -> None:
     """Complete the record of a background job with the answer that a poll has brought."""
-    reply.text, reply.calls = answered.text, list(answered.calls)
+    reply.text, reply.chars, reply.calls = answered.text, answered.chars, list(answered.calls)
     latest = tx.get(answered.history_key, Reply) if answered.history_key else None
     if latest and (latest.thread, latest.turns) == (reply.thread, reply.turns):
         tx.put(answered.history_key, reply)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from llmguard_proxy.config.models import Loops
 from llmguard_proxy.domain import (
     SIGNATURE,
+    Answer,
     Conversation,
     ToolCall,
     ToolResult,
@@ -57,8 +58,7 @@ def catch_up(
     works = bool(last.calls) and not finishes(last.calls)
     if seconds is not None and unread == count - 1:
         thread.acts_in_text = thread.acts_in_text or (works and not thread.at_work)
-        before = turns[unread - 1]
-        thread.drops_last |= bool(before.calls and last.said and digest(before.said) != thread.said)
+        thread.drops_last |= _has_dropped_last(thread, turns[unread - 1], last)
     for index in range(unread, count):
         turn = with_page(turns[index]) if thread.drops_last else turns[index]
         take_turn(thread, turn, conversation.tools, settings, seconds)
@@ -66,7 +66,7 @@ def catch_up(
         if index in restarts:
             begin_afresh(thread)
     _take_trailing(thread, conversation.trailing, settings, now)
-    thread.turns, thread.tail = count, anchor(last)
+    thread.turns, thread.tail, thread.instructed = count, anchor(last), bool(last.instructed)
     # A stopped run is over, though its history ends in a call: what follows its summary is new.
     thread.at_work = thread.at_work or (works and thread.run.stopped_at is None)
     if not conversation.compaction:
@@ -128,7 +128,10 @@ def catch_up_kept(
     if reply:
         hashed = [replace(result, call_id=digest(result.call_id)) for result in opening.results]
         turn = Turn(results=hashed, said=opening.said)
-        _take(thread, reply.text, reply.calls, turn, settings, _since_answer(thread, now))
+        # A system prompt that has changed may hold the news.
+        is_unprompted = conversation.adds_nothing and conversation.voice() == thread.voice
+        chars = reply.chars if is_unprompted else 0
+        _take(thread, reply.text, reply.calls, turn, settings, _since_answer(thread, now), chars)
     for index in range(1, len(conversation.turns)):
         take_turn(thread, conversation.turns[index], conversation.tools, settings, None)
     # The provider's copy of the history has the earlier notes in it.
@@ -159,8 +162,8 @@ def sign_of(thread: Thread, last: Turn, *, is_opening: bool, reworded: bool) -> 
         return suspect.of_opening(last.said)
     if last.said and (reworded or not last.results):
         return suspect.of_message(last.said)
-    if evidence.text_only:  # the message is blank or missing, so the answer decides
-        return suspect.of_message("")
+    if evidence.text_only:  # the user's message is blank or missing
+        return suspect.of_message(last.instructed)
     if evidence.skipped or not evidence.steps:
         return None
     return Sign(hash_text(evidence.steps[-1].pairs))
@@ -181,12 +184,10 @@ def other_sign_of(conversation: Conversation, *, known: bool) -> Sign | None:
 
 def with_page(turn: Turn) -> Turn:
     """Count a last message that the client will not keep, such as a page, as part of the result."""
-    if not (turn.results and turn.last_said):
+    if not (turn.results and (page := turn.last_said + turn.instructed)):
         return turn
     *others, result = turn.results
-    return replace(
-        turn, results=[*others, replace(result, text=f"{result.text}\n{turn.last_said}")]
-    )
+    return replace(turn, results=[*others, replace(result, text=f"{result.text}\n{page}")])
 
 
 def finishes(calls: Sequence[ToolCall | loops.CallFingerprint]) -> bool:
@@ -198,14 +199,26 @@ def fingerprint_answer(text: str) -> str:
     return "" if text.lstrip().startswith(SIGNATURE) else loops.fingerprint_text(text)
 
 
+def plain_chars(answer: Answer | Turn) -> int:
+    """Give the length of an answer that holds nothing but text, and 0 for any other."""
+    return 0 if answer.calls or answer.has_more else len(answer.text.strip())
+
+
 def begin_afresh(thread: Thread) -> None:
     """Forget the run and its evidence: after a stop or a resume, only later steps count."""
     thread.run, thread.evidence = Run(), thread.evidence.for_new_run()
 
 
 def _take(
-    thread: Thread, answer: str, calls: Calls, turn: Turn, settings: Loops, seconds: float | None
+    thread: Thread,
+    answer: str,
+    calls: Calls,
+    turn: Turn,
+    settings: Loops,
+    seconds: float | None,
+    kept_chars: int = 0,
 ) -> None:
+    """Add a step. `kept_chars` stands for the text of an answer that only the provider has."""
     # After a stop, talk is no progress, unless it is all the work there is: a chat with a person.
     is_chat = not (thread.evidence.has_tools or thread.run.stopped_at)
     talk_counts = is_chat and bool(turn.said) and (seconds or 0) >= PAUSE_SECONDS
@@ -221,11 +234,20 @@ def _take(
         thread.run = Run()
     elif answer:
         thread.run.answers += 1
-        if turn.text.strip() and not turn.has_more:
-            loops.record_unprompted(thread.evidence, turn.text, settings, seconds)
+        if chars := kept_chars or plain_chars(turn):
+            loops.record_unprompted(
+                thread.evidence, answer, chars, turn.instructed, settings, seconds
+            )
     if thread.stops and (calls or has_action(answer) or talk_counts):
         cooldown.record_step(thread.stops, thread.evidence)
     thread.answer = []
+
+
+def _has_dropped_last(thread: Thread, before: Turn, last: Turn) -> bool:
+    """Tell whether the last request's closing message has gone, and this one has another."""
+    by_user = last.said and digest(before.said) != thread.said
+    by_system = last.instructed and thread.instructed and not before.instructed
+    return bool(before.calls and (by_user or by_system))
 
 
 def _take_trailing(thread: Thread, answers: Sequence[Turn], settings: Loops, now: float) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from llmguard_proxy.domain import Turn, digest
-from llmguard_proxy.sessions.identity.proofs import MAX_IDS, CallId, Proof, call_id
+from llmguard_proxy.sessions.identity.proofs import CallId, Proof, call_id, ids_of
 from llmguard_proxy.sessions.identity.recognise import Place
 from llmguard_proxy.sessions.state.fingerprints import anchor
 from llmguard_proxy.sessions.state.records import Origin, origin_key
@@ -20,8 +20,7 @@ ID_LIKE = re.compile(r"(?<![\w-])[\w-][a-z-]*+[\dA-Z_][\w-]*+", re.ASCII)
 
 def ids_in(turns: Sequence[Turn]) -> list[str]:
     """List what may be the ids of our calls in the model's latest messages, newest first."""
-    last = turns[-1]
-    if ids := [call.id for call in last.calls[:MAX_IDS] if call.id]:
+    if ids := ids_of(turns[-1].calls):
         return ids
     return [word for turn in reversed(turns) for word in words_like_ids(turn.text)]
 
@@ -50,7 +49,8 @@ async def find(tx: Transaction, keys: Sequence[str], last: Turn) -> Origin | Non
     for key in keys:
         origin = tx.get(key, Origin)
         # A call that was in the history before the provider used its id is an example.
-        if origin and origin.session and not (last.calls and origin.after == anchor(last)):
+        has_ids = any(call.id for call in last.calls)
+        if origin and origin.session and not (has_ids and origin.after == anchor(last)):
             return origin
     return None
 

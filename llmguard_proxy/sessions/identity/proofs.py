@@ -1,8 +1,10 @@
 """Hashes of an answer, by which a later request shows that it was given that answer."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
-from llmguard_proxy.domain import OPENING_CHARS, SIGNATURE, Answer, digest
+from llmguard_proxy.domain import OPENING_CHARS, SIGNATURE, Answer, ToolCall, digest
 from llmguard_proxy.sessions.state.fingerprints import answer_mark
 from llmguard_proxy.sessions.state.records import Entry, Excerpt, Session, entry_key, session_key
 from llmguard_proxy.sessions.state.transaction import Transaction
@@ -28,10 +30,15 @@ class Proof(Struct, frozen=True):
 
 
 def proof_of(answer: Answer) -> Proof:
-    ids = tuple(call_id(call.id) for call in answer.calls[:MAX_IDS] if call.id)
+    ids = tuple(map(call_id, ids_of(answer.calls)))
     opening = excerpt(answer.text[:OPENING_CHARS].strip())
     text = answer.text.strip()
     return Proof(answer_mark(answer), opening, excerpt(text), ids, text.startswith(SIGNATURE))
+
+
+def ids_of(calls: Sequence[ToolCall]) -> list[str]:
+    """List the first calls' ids. A call that has none is known by its signature, if it has one."""
+    return [id for call in calls[:MAX_IDS] if (id := call.id or call.seal)]
 
 
 def call_id(id: str) -> CallId:
