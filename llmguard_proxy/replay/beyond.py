@@ -60,9 +60,10 @@ class Beyond:
 
 def _judge_compactions(heard: list[str], settings: Loops) -> Iterator[Verdict | None]:
     """Judge the compactions between two answers. Only a message can bring them new words."""
-    earlier = None
+    earlier: compactions.Compactions | None = None
     for sample in (compactions.sample([said]) for said in heard):
-        earlier = compactions.Compactions(compactions.count(earlier, sample), sample, "")
+        before = earlier.count if earlier and compactions.adds_nothing(earlier, sample) else 0
+        earlier = compactions.Compactions(before + 1, sample, "")
         yield compactions.judge(earlier.count, settings)
 
 

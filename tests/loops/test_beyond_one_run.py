@@ -48,11 +48,11 @@ def rounds(number, message="Hook: the goal is still open."):
     return [step for n in range(number) for step in one(n)]
 
 
-def summaries(next_request):
+def summaries(next_request, number=20, **options):
     text, calls = "Alice: the lights in hall four flicker.", []
-    for n in range(20):
-        summary = words(n, 300)
-        calls.append(Call([user(text), user("Summarize the conversation.")], assistant(summary)))
+    for n in range(number):
+        summary, ask = words(n, 300), [user(text), user("Summarize the conversation.")]
+        calls.append(Call(ask, assistant(summary), **options))
         text = next_request(n, summary)
     return calls
 
@@ -317,7 +317,10 @@ SUSPECT = {
         [(shell("ls"), "a"), *[(assistant(reworded(n)), None) for n in range(100)]], 20_000
     ),
 }
+UNNAMED = {"number": 70, "tokens": 20_000, "session": None}
 NOT_SUSPECT = {
+    "an unnamed batch of summaries": summaries(lambda n, _: words(f"chat {n}", 300), **UNNAMED),
+    "an unnamed running summary": summaries(lambda n, so_far: so_far + words(-n, 200), **UNNAMED),
     "too few tokens": [call._replace(tokens=9_000) for call in SUSPECT["resends"]],
     "pauses": [call._replace(pause=2) for call in SUSPECT["resends"]] * 2,
     "pauses, and few tokens an hour": [Call([user("Go.")], shell("make"), 50, 5000)] * 320,
@@ -357,6 +360,15 @@ async def test_overnight_it_gets_a_note_and_then_a_stop_that_a_resume_lifts(run,
     assert guards(await run([stopped])) == ["stopped"]
     await run.proxy.admin("POST", f"/sessions/{stopped.session}/resume", {})
     assert guards(await run([stopped])) == ["ok"]
+
+
+@pytest.mark.parametrize(("profile", "last"), [(None, "ok"), ("overnight", "stopped")])
+@pytest.mark.slow
+async def test_unnamed_compactions_back_to_back_are_suspect(run, profile, last):
+    replies = await run(summaries(lambda n, summary: summary, **UNNAMED), profile=profile)
+
+    assert (replies[-1].guard, len(replies) > 60) == (last, True)
+    assert [notice.kind for notice in run.notices()] == ["stopped" if profile else "suspect"]
 
 
 @pytest.mark.parametrize("name", NOT_SUSPECT)

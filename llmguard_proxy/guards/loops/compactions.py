@@ -53,16 +53,14 @@ def holds_summary(earlier: Compactions, texts: Iterable[str]) -> bool:
     return len(found) >= len(wanted) * QUOTED_SHARE
 
 
-def count(earlier: Compactions | None, request: str) -> int:
-    """Count the compactions in a row, the request with this sample included."""
-    if earlier is None:
-        return 1
+def adds_nothing(earlier: Compactions, request: str) -> bool:
+    """Tell whether the request with this sample has only the last request's and summary's words."""
     samples = request, earlier.request, earlier.summary
     full = [each[-HASH_CHARS:] for each in samples if len(each) == SAMPLE_WORDS * HASH_CHARS]
     highest = min(full, default="~")
     now, before, summary = ({word for word in unpack(each) if word <= highest} for each in samples)
     quotes_summary = summary <= before or not now.isdisjoint(summary - before)
-    return earlier.count + 1 if now <= before | summary and quotes_summary else 1
+    return now <= before | summary and quotes_summary
 
 
 def judge(in_a_row: int, settings: Loops) -> Verdict | None:

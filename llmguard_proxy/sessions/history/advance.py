@@ -41,6 +41,13 @@ class Advanced(Struct, frozen=True):
     resumed: Verdict | None  # the loop at which it waited, if a person has just let it go on
 
 
+class _Reading(Struct, frozen=True):
+    """How far a thread's history has been read."""
+
+    last_turn: tuple[int, str]
+    said: str
+
+
 class History:
     """One request's conversation.
 
@@ -59,6 +66,7 @@ class History:
         self._last_reading: tuple[object, bytes] = None, b""
         self._hashes: list[str] = []
         self._sample: str | None = None
+        self._holds_summary: dict[str, bool] = {}  # by the summary's phrases
 
     async def advance(
         self, tx: Transaction, session: Session, settings: Loops, *, subagent: bool
@@ -67,30 +75,22 @@ class History:
         found = await continuity.find_thread(tx, session, self._place, self.conversation)
         compacts, name = self.conversation.compaction, found.thread.name
         worked = compacts and await continuity.has_worked(tx, session, name)
-        resumed = None
-        if found.thread.resumes != session.resumes:
-            resumed = found.thread.run.waits_at
-            threads.begin_afresh(found.thread)
-            found.thread.stops = None
-        was_stopped = found.thread.run.stopped_at is not None
-        before = found.thread.turns, found.thread.tail, found.thread.said
+        resumed = threads.take_resume(found.thread, session.resumes)
+        was_stopped, before = found.thread.run.stopped_at is not None, _reading(found.thread)
         filed, restarts = ([], set()) if found.known else await self._look_up(tx)
         thread, new_run = await self._read(found, restarts, settings, tx.now)
         if thread.notes or filed:
             self.stored_notes = thread.notes = notes.merged(thread.notes, filed)
-        thread.resumes, thread.subagent = session.resumes, subagent
+        thread.subagent = subagent
         continuity.remember(tx, session, replace(found, thread=thread), self.conversation)
         tx.put(thread_key(session.id, found.id), thread)
-        is_new = before != (thread.turns, thread.tail, thread.said)
         after_stop = found.after_stop or (was_stopped and new_run)
         watch.start_again_if_asked(tx, session, self.watch_keys, after_stop=after_stop)
         if compacts:
             watched = await self._watch_compaction(tx, worked=worked)
         else:
-            reworded = is_new and before[:2] == (thread.turns, thread.tail)
-            watched = await self._watch(tx, thread, reworded=reworded)
-            if watched.is_old and not (found.known and is_new):
-                watched = await self._look_closer(tx, watched, known=found.known)
+            watched = await self._watch(tx, thread, before, known=found.known)
+        is_new = before != _reading(thread)
         return Advanced(found.id, thread, watched, is_new, found.known and new_run, resumed)
 
     async def position(self, advanced: Advanced) -> Position:
@@ -135,28 +135,35 @@ class History:
         if self._sample is None:
             self._sample = await self._aside(lambda it: compactions.sample(_texts(it)))
         earlier = watch.last_compaction(tx, self.watch_keys, worked=worked)
-        count = compactions.count(earlier, self._sample)
-        if earlier and count > 1:
-            holds = await self._aside(lambda it: compactions.holds_summary(earlier, _texts(it)))
-            count = count if holds else 1
-        return Watch(keys=self.watch_keys, began=tx.now, sample=self._sample, compactions=count)
+        repeats = earlier is not None and await self._repeats(earlier, self._sample)
+        return watch.of_compaction(tx, self.watch_keys, self._sample, repeats=repeats)
 
-    async def _watch(self, tx: Transaction, thread: Thread, *, reworded: bool) -> Watch:
+    async def _repeats(self, earlier: compactions.Compactions, sample: str) -> bool:
+        if not compactions.adds_nothing(earlier, sample):
+            return False
+        if earlier.phrases not in self._holds_summary:
+            holds = await self._aside(lambda it: compactions.holds_summary(earlier, _texts(it)))
+            self._holds_summary[earlier.phrases] = holds
+        return self._holds_summary[earlier.phrases]
+
+    async def _watch(
+        self, tx: Transaction, thread: Thread, before: _Reading, *, known: bool
+    ) -> Watch:
         keys, turns, added = self.watch_keys, self._turns, self._place.added
+        after = _reading(thread)
+        reworded = not added and before.last_turn == after.last_turn and before.said != after.said
         is_opening = len(turns) == 1 and not (
             added or self.conversation.previous or thread.trailing
         )
         read = partial(threads.sign_of, thread, added or turns[-1], is_opening=is_opening)
-        sign = await self._aside(lambda _: read(reworded=reworded and not added), len(turns))
+        sign = await self._aside(lambda _: read(reworded=reworded), len(turns))
         is_old = watch.is_old(tx, keys, sign)
+        # A request that adds no turn to a known thread may have its news elsewhere than at its end.
+        if is_old and not (known and before != after):
+            other = await self._aside(partial(threads.other_sign_of, known=known), len(turns))
+            if other and not watch.is_old(tx, keys, other):
+                sign, is_old = other, False
         return Watch(keys=keys, began=tx.now, sign=sign, is_old=is_old, is_opening=is_opening)
-
-    async def _look_closer(self, tx: Transaction, watched: Watch, *, known: bool) -> Watch:
-        """Look for news in a request that adds no turn to a thread, though its end seemed old."""
-        sign = await self._aside(partial(threads.other_sign_of, known=known), len(self._turns))
-        if sign is None or watch.is_old(tx, self.watch_keys, sign):
-            return watched
-        return replace(watched, sign=sign, is_old=False)
 
     async def _read(
         self, found: continuity.Found, restarts: set[int], settings: Loops, now: float
@@ -222,6 +229,10 @@ class History:
         if is_long and count <= 1:  # only the last turn is read, which is open already
             return chars_in(self._turns[-1]) > MANY_TOKENS * CHARS_PER_TOKEN
         return is_long or count > MANY_TURNS
+
+
+def _reading(thread: Thread) -> _Reading:
+    return _Reading((thread.turns, thread.tail), thread.said)
 
 
 def _texts(conversation: Conversation) -> Iterator[str]:

@@ -13,6 +13,7 @@ from llmguard_proxy.domain import (
     ToolCall,
     ToolResult,
     Turn,
+    Verdict,
     bare_name,
     digest,
 )
@@ -202,6 +203,16 @@ def fingerprint_answer(text: str) -> str:
 def plain_chars(answer: Answer | Turn) -> int:
     """Give the length of an answer that holds nothing but text, and 0 for any other."""
     return 0 if answer.calls or answer.has_more else len(answer.text.strip())
+
+
+def take_resume(thread: Thread, resumes: int) -> Verdict | None:
+    """Begin afresh if the session has been resumed since. Give the loop at which it then waited."""
+    if thread.resumes == resumes:
+        return None
+    waited_at = thread.run.waits_at
+    begin_afresh(thread)
+    thread.stops, thread.resumes = None, resumes
+    return waited_at
 
 
 def begin_afresh(thread: Thread) -> None:

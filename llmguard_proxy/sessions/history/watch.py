@@ -11,15 +11,17 @@ from llmguard_proxy.sessions.identity.recognise import Place
 from llmguard_proxy.sessions.state.records import Progress, Session, progress_keys
 from llmguard_proxy.sessions.state.transaction import Transaction
 
+SUMMARY_AGAIN = suspect.of_opening("a summary of the last summary")
+
 
 class Watch(Struct, frozen=True, kw_only=True):
-    """What settling needs to count a call. It has a sign, or a sample if it is a compaction."""
+    """What settling needs to count a call. It has a sample if it is a compaction."""
 
     keys: tuple[str, str]  # of the records for its session, and for all with its key and prompt
     began: float
     sign: Sign | None = None
     sample: str | None = None
-    compactions: int = 0  # in a row, this one included
+    compactions: int = 0  # in a row in its session, this one included
     is_old: bool = False  # the request brings no news, so its answer decides
     is_opening: bool = False
 
@@ -39,7 +41,8 @@ class Watched(Struct, frozen=True):
 def keys_for(place: Place, scope: str, conversation: Conversation) -> tuple[str, str]:
     """Requests on the side, which use another model, must not pass for the agent's progress."""
     own = digest(place.thread_name, conversation.model)
-    return progress_keys(place.session, own, digest(scope, conversation.voice()))
+    shared = digest(scope, conversation.voice(), *["compactions"] * conversation.compaction)
+    return progress_keys(place.session, own, shared)
 
 
 def start_again_if_asked(
@@ -57,17 +60,38 @@ def start_again_if_asked(
 def last_compaction(
     tx: Transaction, keys: tuple[str, str], *, worked: bool
 ) -> compactions.Compactions | None:
-    """Give the compactions just before this one. Work ends them, whichever model has done it."""
+    """Give the compaction just before this one: the session's own, or else any session's.
+
+    Work ends a row of them, whichever model has done it.
+    """
+    own, shared = records = _records(tx, keys)
+    for key, progress in zip(keys, records, strict=True):
+        if worked and progress.compactions:
+            progress.compactions = None
+            tx.put(key, progress)
+    return own.compactions or shared.compactions
+
+
+def of_compaction(tx: Transaction, keys: tuple[str, str], sample: str, *, repeats: bool) -> Watch:
+    """Watch a request for a summary. `repeats`: it only summarises the last summary again.
+
+    An unnamed session ends at each compaction, and its work between two cannot be seen. So a row
+    of them across sessions is only suspect.
+    """
     own, _ = _records(tx, keys)
-    if worked and own.compactions:
-        own.compactions = None
-        tx.put(keys[0], own)
-    return own.compactions
+    return Watch(
+        keys=keys,
+        began=tx.now,
+        sample=sample,
+        compactions=own.compactions.count + 1 if repeats and own.compactions else 1,
+        sign=SUMMARY_AGAIN if repeats else None,
+        is_old=repeats,
+    )
 
 
 def judge(tx: Transaction, watch: Watch, settings: Loops) -> Verdict | None:
-    if watch.sample is not None:
-        return compactions.judge(watch.compactions, settings)
+    if verdict := compactions.judge(watch.compactions, settings):
+        return verdict
     if watch.sign is None or not watch.is_old or settings.suspect == "ignore":
         return None
     records = _records(tx, watch.keys)
@@ -107,12 +131,17 @@ def read_answer(watch: Watch, answer: Answer) -> Watched:
 
 def record(tx: Transaction, watch: Watch, watched: Watched, tokens: int, at: float) -> None:
     """Count an answered call. Sessions share the second record, and may lose a count to a race."""
-    own, _ = records = _records(tx, watch.keys)
+    own, shared = records = _records(tx, watch.keys)
     if watch.sample is not None:
-        own.compactions = compactions.Compactions(
+        own.compactions = shared.compactions = compactions.Compactions(
             watch.compactions, watch.sample, watched.sample, watched.phrases
         )
+        if watch.sign:
+            suspect.record(shared.standstill, [watch.sign], tokens, watch.began, at)
+        else:
+            suspect.start_again(shared.standstill, at)
         tx.put(watch.keys[0], own)
+        tx.put(watch.keys[1], shared)
     elif watched.signs:
         own.compactions = None
         for key, progress in zip(watch.keys, records, strict=True):
