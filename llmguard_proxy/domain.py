@@ -191,6 +191,7 @@ class Conversation(Struct):
     # A digest of the system prompt and the tools' names: what stays the same through compaction.
     voice: Callable[[], str]
     structured: Callable[[], bool]  # demands structured output or a tool call
+    system: Callable[[], str] = str  # gives the system prompt
     # The tools on offer, or None where the request may not list them all.
     tools: frozenset[str] | None = None
     streamed: bool = False
@@ -199,7 +200,6 @@ class Conversation(Struct):
     kept: bool = False  # a later request may name this one's answer as `previous`
     resumes: bool = False  # goes on with an answer that was paused, so no new note may go in
     trailing: Sequence[Turn] = ()  # the model's messages at the end, which nothing follows
-    adds_nothing: bool = False  # to the history that `previous` names: no item, or a blank message
     appends: bool = False  # `previous` is a history that only the provider's answers can add to
 
 
@@ -210,7 +210,7 @@ class Answer(Struct):
     model: str = ""
     text: str = ""  # of a stream, only as much as was asked for
     calls: Sequence[ToolCall] = ()
-    has_more: bool = False  # as in `Turn`; known only where the provider may keep the answer
+    only_text: bool = False  # it is known to hold no call, and no work of a server's own tools
     usage: Usage | None = None
     usage_is_final: bool = True  # false for the early figures of a stream that broke
     parts: Sequence[Part] = ()  # of the usage; the first has all that the others do not

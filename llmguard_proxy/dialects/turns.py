@@ -27,10 +27,10 @@ class TurnBuilder(Struct):
     shown: list[str] = []  # digests of the images and files in the user's messages
     has_more: bool = False
     instructed: str = ""
+    is_first: bool = False  # what the system says before any answer is the system prompt
 
     def add_system_content(self, content: object) -> None:
-        """Keep what the system says after an answer. Before one, it is the system prompt."""
-        if self.text or self.calls:
+        if not self.is_first:
             self.instructed += text_of(content)
 
     def add_user_content(self, content: object) -> None:
@@ -53,9 +53,15 @@ class TurnBuilder(Struct):
 
 class Turns(Sequence[Turn]):
     def __init__(
-        self, items: list[Any], bounds: list[int], gather: Callable[[TurnBuilder, Json], None]
+        self,
+        items: list[Any],
+        bounds: list[int],
+        gather: Callable[[TurnBuilder, Json], None],
+        *,
+        continues: bool = False,
     ) -> None:
-        self._items, self._bounds, self._gather = items, bounds, gather
+        """`continues`: the items follow an answer that the provider keeps."""
+        self._items, self._bounds, self._gather, self._continues = items, bounds, gather, continues
         self._indexes = range(len(bounds) - 1)
         self._read: dict[int, Turn] = {}
         self._chars = 0  # of the turns in `_read` that may be forgotten
@@ -77,7 +83,7 @@ class Turns(Sequence[Turn]):
         ends = 0, len(self._indexes) - 1
         if self._chars > REMEMBERED_CHARS:
             self._read, self._chars = {at: self._read[at] for at in ends if at in self._read}, 0
-        builder = TurnBuilder()
+        builder = TurnBuilder(is_first=not (index or self._continues))
         for item in self._items[self._bounds[index] : self._bounds[index + 1]]:
             self._gather(builder, opened(item))
         turn = self._read[index] = builder.finish()

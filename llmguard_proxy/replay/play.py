@@ -9,6 +9,7 @@ from llmguard_proxy.domain import CHARS_PER_TOKEN, Turn, Verdict
 from llmguard_proxy.guards import loops
 from llmguard_proxy.replay.beyond import Beyond
 from llmguard_proxy.replay.run import Label, Recording
+from llmguard_proxy.sessions.history.pages import step_at
 from llmguard_proxy.sessions.history.threads import take_turn
 from llmguard_proxy.sessions.policy.decision import run_verdicts
 from llmguard_proxy.sessions.policy.rules import rules_for
@@ -63,7 +64,13 @@ def play(recording: Recording, settings: Settings, pause: float | None = None) -
     for index, (turn, size) in enumerate(zip(recording.turns, sizes, strict=True)):
         seconds, chars = recording.seconds.get(index, pause), recording.system_chars + size
         if index:
-            take_turn(thread, turn, recording.tools, rules.policy.loops, seconds)
+            take_turn(
+                thread,
+                step_at(thread, recording.turns, index),
+                recording.tools,
+                rules.policy.loops,
+                seconds,
+            )
         tokens = recording.input_tokens.get(index, chars // CHARS_PER_TOKEN)
         further = beyond.take(index, thread, seconds, tokens) if rules.watches_loops else []
         verdict, notice = _choose([*run_verdicts(thread, rules, 0), *further], mode)

@@ -73,11 +73,12 @@ def samples_of_a_long_text():
     return [Call(ask, assistant(" ".join(picked))) for picked in picks]
 
 
-def written_back(command):
+def written_back(command, role="user"):
     history, calls = [user("Tidy the repository.")], []
     for n in range(20):
         calls.append(Call(list(history), answer := shell(command(n))))
-        history += [assistant(f"I ran {answer['tool_calls']}"), user("Output: nothing to commit")]
+        output = {"role": role, "content": "Output: nothing to commit"}
+        history += [assistant(f"I ran {answer['tool_calls']}"), output]
     return calls
 
 
@@ -90,13 +91,13 @@ def paged(page, role="user"):
     return calls
 
 
-def instructed(message, answer=lambda n: assistant("Done.")):
-    """A harness that speaks as the system, in messages that stay in the history."""
+def instructed(message, answer=lambda n: assistant("Done."), role="developer"):
+    """A harness that adds a message to each step, and leaves it in the history."""
     history, calls = [user("Do as you are told.")], []
     for n in range(20):
         calls.append(Call(list(history), reply := answer(n)))
         results = [after(reply, "ok")] if "tool_calls" in reply else []
-        history += [reply, *results, {"role": "developer", "content": message(n)}]
+        history += [reply, *results, {"role": role, "content": message(n)}]
     return calls
 
 
@@ -115,12 +116,46 @@ def twins():
     return [run[step] for step in range(2) for run in runs]
 
 
-def scratchpad(query):
-    pad, calls = "Find the opening hours.\n", []
+def scratchpad(query, request=lambda pad, n: [user(f"Find the opening hours.\n{pad}")]):
+    pad, calls = "", []
     for n in range(20):
         action = f"Thought: I will search for them.\nAction: search({query(n)})"
-        calls.append(Call([user(pad)], assistant(action)))
+        calls.append(Call(request(pad, n), assistant(action)))
         pad += f"{action}\nObservation: {words(query(n), 9)}\n"
+    return calls
+
+
+def with_a_reminder(pad, n):
+    return [user(f"Find the opening hours.\n\n{pad}\n (remember to answer with an action)")]
+
+
+def as_the_models_message(pad, n):
+    return [user("Find the opening hours."), *[assistant(pad)] * bool(pad)]
+
+
+def numbered_scratchpad():
+    pad, calls = "Find the opening hours.\nThought 1:", []
+    for n in range(1, 21):
+        calls.append(Call([user(pad)], assistant(action := f"I will look.\nAction {n}: Find[it]")))
+        pad += f" {action}\nObservation {n}: nothing\nThought {n + 1}:"
+    return calls
+
+
+def prompted(prompt, calls=None):
+    """A harness that writes the system prompt anew for each call."""
+    calls = calls or conversation([(shell("scroll"), "ok") for _ in range(20)])
+    return [
+        call._replace(messages=[{"role": "system", "content": prompt(n)}, *call.messages])
+        for n, call in enumerate(calls)
+    ]
+
+
+def items_for_one_question():
+    history, calls = [], []
+    for n in range(20):
+        history += [{"role": "system", "content": words(n, 9)}, user("Is this comment safe?")]
+        calls.append(Call(list(history), assistant("Yes.")))
+        history.append(assistant("Yes."))
     return calls
 
 
@@ -146,9 +181,21 @@ STUCK = {
     "one system message, and new filler between the repeats": instructed(
         lambda n: "The goal is still open.", lambda n: assistant("Done." if n % 4 else words(n, 2))
     ),
-    "one call, with reminders": instructed(lambda n: words(n, 3), lambda n: shell("ls")),
+    "one call, with some reminders": instructed(
+        lambda n: words(n, 3) * (n % 2), lambda n: shell("ls")
+    ),
+    "one call, with a counter after it": instructed(
+        lambda n: f"That was step {n}, ref a{n}f. Go on.", lambda n: shell("ls"), "user"
+    ),
     "a window of one step": window(),
     "a scratchpad": scratchpad(lambda n: "hours"),
+    "a scratchpad above a reminder": scratchpad(lambda n: "hours", with_a_reminder),
+    "a scratchpad in the model's message": scratchpad(lambda n: "hours", as_the_models_message),
+    "a numbered scratchpad": numbered_scratchpad(),
+    "results written back by the system": written_back(lambda n: "git commit", "system"),
+    "one page, and the step's number": paged(lambda n: f"the end. Current step: {n}/100"),
+    "a meter in a last system message": paged(lambda n: f"the context is {n}% full", "system"),
+    "a clock and an id in the system prompt": prompted(lambda n: f"It is 09:{n:02}, run a{n}f."),
 }
 HEALTHY = {
     "rounds on a timer": conversation(rounds(20), pause=3),
@@ -176,12 +223,26 @@ HEALTHY = {
     "new calls written back": written_back(lambda n: f"git commit part{n}"),
     "new pages in a last message": paged(lambda n: words(n, 3)),
     "new pages in a last system message": paged(lambda n: words(n, 3), "system"),
+    "new pages that stay": instructed(lambda n: words(n, 3), lambda n: shell("scroll"), "user"),
+    "a timer whose hours differ in their first digit": conversation(
+        [(assistant("Nothing new."), f"It is {n % 3}1:{n // 3}0.") for n in range(18)]
+    ),
     "new tasks in system messages": instructed(lambda n: f"Now item {n}."),
     "a window with new results": window(result=lambda n: f"row {n}"),
     "a window with new openings": window(opening=lambda n: f"On screen: row {n}"),
     "a window with new pages": window(page=lambda n: f"On screen: row {n}"),
     "twins": twins(),
     "a scratchpad that moves on": scratchpad(str),
+    "one that moves on above a reminder": scratchpad(str, with_a_reminder),
+    "one that moves on in the model's message": scratchpad(str, as_the_models_message),
+    "a prefill that grows by a word": [
+        Call([user("Sing."), assistant("la" + " la" * n)], assistant(" la")) for n in range(20)
+    ],
+    "new pages in the system prompt": prompted(lambda n: f"On screen: {words(n, 3)}"),
+    "new items from the system, for one question": items_for_one_question(),
+    "a running summary of parts in the system prompt": prompted(
+        lambda n: words(f"part {n}", 60), summaries(lambda n, summary: summary)
+    ),
 }
 
 
@@ -237,6 +298,12 @@ async def test_without_tools_a_message_may_be_a_polls_result(start, provider):
     polls = conversation([(assistant("kubectl get pods"), "web-1: still running")] * 20)
     replies = await play(await start(clock := StillClock()), provider, clock, polls)
     assert guards(replies) == ["ok"] * 20
+
+
+async def test_without_tools_a_message_that_urges_is_no_polls_result(start, provider):
+    rounds = conversation([(assistant("All is done."), "The work is not finished. Go on.")] * 20)
+    replies = await play(await start(clock := StillClock()), provider, clock, rounds)
+    assert (len(replies), replies[-1].reason) == (9, "loop")
 
 
 async def test_a_refused_request_between_compactions_is_no_work(run):
@@ -302,6 +369,18 @@ SUSPECT = {
     "restarts as new sessions": [
         c for n in range(50) for c in conversation(RESTARTS, 20_000, session=f"job {n}")
     ],
+    "restarts that are told the time": [
+        call._replace(messages=[user(f"It is 09:00:{n:02}. Tidy up."), *call.messages[1:]])
+        for n in range(50)
+        for call in conversation(RESTARTS, 20_000)
+    ],
+    "one rebuilt message, with its last actions numbered": [
+        Call([user(f"So far:\n{n}. next\n{n + 1}. next\nThe end.")], shell("next"), 0, 20_000)
+        for n in range(100)
+    ],
+    "reworded refusals to a counted message": conversation(
+        [(assistant(reworded(n)), f"Go on ({n}).") for n in range(100)], 20_000
+    ),
     "resends": [Call([user("Go.")], shell("make"), tokens=20_000)] * 100,
     "reworded refusals": conversation(
         [(assistant(reworded(n)), "Go on.") for n in range(100)], 20_000
@@ -406,7 +485,12 @@ KEPT = {
     "an empty list": (lambda n: {"input": []}, lambda n: "Done." if n % 4 else words(n, 2), True),
     "a blank message": (lambda n: {"input": ""}, lambda n: "Anything else?", True),
     "a long text": (lambda n: {"input": []}, lambda n: words(n, 30), False),
-    "new instructions": (lambda n: {"instructions": f"Now item {n}."}, lambda n: "Done.", False),
+    "new instructions": (lambda n: {"instructions": words(n, 3)}, lambda n: "Done.", False),
+    "one system message": (
+        lambda n: {"input": [{"role": "developer", "content": "The goal is still open."}]},
+        lambda n: "Done.",
+        True,
+    ),
     "new system messages": (
         lambda n: {"input": [{"role": "developer", "content": f"Now item {n}."}]},
         lambda n: "Done.",
@@ -429,6 +513,23 @@ async def test_a_kept_history_that_gets_no_message(start, provider, added, text,
         body = {"previous_response_id": f"resp_{n}", **added(n)}
 
     assert set(seen) == ({"ok", "warned", "stopped"} if is_stuck else {"ok"})
+
+
+@pytest.mark.parametrize(("pause", "last"), [(300, "ok"), (0, "stopped")])
+async def test_a_kept_history_that_the_system_wakes(start, provider, pause, last):
+    proxy, body = await start(clock := StillClock()), {"input": "Watch the inbox."}
+    for n in range(40):
+        call = {"type": "function_call", "call_id": f"c{n}", "name": "inbox", "arguments": "{}"}
+        output = {"role": "assistant", "content": "Nothing new."} if n % 2 else call
+        provider.default = {"id": f"resp_{n}", "output": [output], "usage": {"input_tokens": 9}}
+        if (guard := (await proxy.post(body, "/v1/responses")).guard) == "stopped":
+            break
+        result = {"type": "function_call_output", "call_id": f"c{n}", "output": "0 unread"}
+        added = {"role": "developer", "content": "Wake up."} if n % 2 else result
+        body = {"previous_response_id": f"resp_{n}", "input": [added]}
+        clock.skip(pause * (n % 2))
+
+    assert guard == last
 
 
 async def test_ignore_tells_nobody(run):

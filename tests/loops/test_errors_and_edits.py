@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.loops import Call, edit, guard, read, shell, weave
+from tests.support.loops import Call, Exchange, edit, guard, read, shell, weave
 
 WORDS = [
     a + b for a in ("re", "un", "de", "pre", "mis") for b in ("do", "tie", "cap", "fit", "pin")
@@ -19,6 +19,8 @@ BLOCK = "try:\n    go()\nfinally:\n    stop()"
         "Error: 1 validation error\npath: missing [input_value={arguments}, input_type=dict]",
         "Error: the sandbox is down, so `make {word}` was not run",
         "Error: bad input {json}",
+        "1 validation error for exec\npath: missing [input_value={arguments}]",
+        "Error invoking exec with kwargs {arguments}: no path",
         "Error: path is required\nYou sent: run=make {word}",
     ],
 )
@@ -54,6 +56,43 @@ def test_an_error_that_keeps_coming_back_between_other_calls_gets_notes():
     assert run.verdicts[14].detector == "recurring_error"
 
 
+def test_a_command_that_fails_alike_between_other_commands_gets_notes():
+    repro = [shell("python repro.py", "ImportError: cannot import name 'load'")] * 25
+    run = guard(weave(repro, [shell(f"cat {word}.py", word) for word in WORDS]))
+    assert (run.verdicts[run.notes[0] - 1].detector, run.stop) == ("recurring_error", None)
+
+    fixes = [shell(f"sed -i s/load/{word}/ a.py", "") for word in WORDS]
+    assert not any(guard(weave(repro, fixes)).verdicts)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        '{"message": "Bad credentials", "status": "401"}',
+        "HTTP/1.1 503",
+        "Parse error on line 2: expecting a bracket",
+        "MCP error -32000: Connection closed",
+        "connect ECONNREFUSED 127.0.0.1:6379",
+        "unsupported call: search",
+    ],
+)
+def test_new_calls_that_meet_one_error_are_stopped(error):
+    assert guard([Call("search", {"for": word}, error) for word in WORDS]).stop == 8
+
+
+@pytest.mark.parametrize("flagged", [False, True])
+@pytest.mark.parametrize(
+    "no", ["<error>Exit code 1</error>", "Error: Exit code 1", "Command failed with exit code 1"]
+)
+def test_status_1_with_nothing_to_say_is_an_answer(no, flagged):
+    assert guard([shell(f"grep -r {word}", no, failed=flagged) for word in WORDS]).stop is None
+
+
+@pytest.mark.parametrize("answer", ["Fixed error in the row", '{"status": 410}', "code: 4011"])
+def test_these_equal_answers_are_no_errors(answer):
+    assert guard([Call("mend", {"row": word}, answer) for word in WORDS]).stop is None
+
+
 def test_a_build_that_fails_alike_after_each_new_edit_gets_no_note():
     build = Call("build", {}, "Error: the linker gave up")
     assert not any(guard(weave(map(edit, WORDS), [build] * 25)).verdicts)
@@ -64,6 +103,9 @@ def test_a_build_that_fails_alike_after_each_new_edit_gets_no_note():
     [
         lambda result: Call("edit_file", {"line": 7, "text": BLOCK}, result),
         lambda result: shell(f"edit 7:7\n{BLOCK}\nend_of_edit", result),
+        lambda result: Exchange(
+            f"I will fix it.\n```\nedit 7:7\n{BLOCK}\nend_of_edit\n```", result
+        ),
     ],
 )
 def test_one_edit_sent_again_while_the_file_grows(call):

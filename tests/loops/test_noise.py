@@ -57,6 +57,11 @@ NOISE = [
     "hi [9{n} tokens left]",
     "hi\n\nNoch {n} Schritte übrig",
     "hi\n\n[Schritt {n}/50]",
+    "hi\n\nYou have {n} turns left to complete the task.",
+    "hi\n\n[context: {n}.2k/128k ({n}%)]",
+    '{{"accepted": true, "at": 17800000{n}}}',
+    '{{"date": 17800000{n}000, "updated": 17800000{n}}}',
+    "Saved to shots/page-2026-06-01T14-00-{n}-3{n}Z.png",
     "hi\nx-ratelimit-remaining: 49{n}",
     "hi\n{n},000 / 200K tokens used ({n}%)\nCost\n$0.{n}",
 ]
@@ -93,6 +98,9 @@ NEWS = [
     "sync\nrows left: {n}, calls used: 3",
     "Traduit\n\n{n} fichiers restants",
     "[1] 31{n}",
+    '{{"bytes": 17800000{n}, "created": {n}}}',
+    "sync\n\n{n} tasks left for this turn",
+    "build\n\ntransferring context: {n}kB",
 ]
 
 

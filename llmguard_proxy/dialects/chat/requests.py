@@ -36,6 +36,7 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         model=as_text(body.get("model")) or _deployment(path),
         turns=turns,
         voice=lambda: voice_fingerprint(leading_system_texts(messages), names),
+        system=lambda: "\n".join(leading_system_texts(messages)),
         tools=frozenset(names) if names and all(names) else None,
         streamed=body.get("stream") is True,
         structured=lambda: (

@@ -74,12 +74,13 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
     contents = _as_list(request["contents"])
     turns = Turns(contents, bounds_by_role(column(contents, "role"), "model"), gather)
     names = _tool_names(request)
-    system = parts_of(field(request, "systemInstruction"))
+    system = [as_text(part.get("text")) for part in parts_of(field(request, "systemInstruction"))]
     lists_every_tool = names and all(names) and not field(request, "cachedContent")
     return Conversation(
         model=model_in(path),
         turns=turns,
-        voice=lambda: voice_fingerprint((as_text(part.get("text")) for part in system), names),
+        voice=lambda: voice_fingerprint(system, names),
+        system=lambda: "\n".join(system),
         tools=frozenset(names) if lists_every_tool else None,
         streamed=is_streamed(path),
         structured=lambda: _demands_structure(request),

@@ -37,18 +37,20 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
     if not isinstance(messages, list):
         raise UnknownShape("`messages` is not a list")
     roles = column(messages, "role")
-    turns = Turns(messages, bounds_by_role(roles, "assistant"), gather)
+    previous = previous_id(body)
+    turns = Turns(messages, bounds_by_role(roles, "assistant"), gather, continues=bool(previous))
     names = [as_text(tool.get("name")) for tool in as_dicts(body.get("tools"))]
     return Conversation(
         model=as_text(body.get("model")),
         turns=turns,
         voice=lambda: voice_fingerprint(_system_texts(body), names),
+        system=lambda: "\n".join(_system_texts(body)),
         tools=frozenset(names) if names and _lists_every_tool(body, names, roles) else None,
         streamed=body.get("stream") is True,
         structured=lambda: _demands_structure(body) or "StructuredOutput" in names,
         compaction=isinstance(body.get("compaction"), dict)
         or asks_for_summary(turns[-1].last_said),
-        previous=previous_id(body) or None,
+        previous=previous or None,
         kept=isinstance(body.get("thread"), dict),
         resumes=bool(as_dict(body.get("resumption")).get("token")),
         trailing=turns.trailing(),

@@ -28,7 +28,7 @@ def read_answer(body: Json) -> Answer:
         model=as_text(body.get("model")),
         text=turn.text,
         calls=tuple(turn.calls),
-        has_more=turn.has_more,
+        only_text=not (turn.calls or turn.has_more),
         usage=None if pending else read_openai_usage(figures),
         parts=[read_openai_part(body, figures, **_searches(body))],
         cost=None if pending else read_cost(figures),

@@ -39,7 +39,7 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         raise UnknownShape("`input` is neither text nor a list")
     items = input_items(body)
     kinds = kinds_of(items)
-    turns = Turns(items, _find_bounds(authors_of(kinds)), gather)
+    turns = Turns(items, _find_bounds(authors_of(kinds)), gather, continues=bool(previous))
     updates = _configuration_updates(items, kinds)
     changes_tools = "additional_tools" in kinds or any(update.get("tools") for update in updates)
     has_other_tools = previous or body.get("prompt") or changes_tools
@@ -47,6 +47,7 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         model=as_text(body.get("model")),
         turns=turns,
         voice=lambda: _voice(body, items),
+        system=lambda: "\n".join(_system_texts(body, items)),
         tools=None if has_other_tools else _listed_tools(as_dicts(body.get("tools"))),
         streamed=body.get("stream") is True,
         structured=lambda: (
@@ -58,7 +59,6 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
         previous=previous or None,
         kept=bool(previous) or body.get("store") is not False,
         trailing=turns.trailing(lambda item: kind_of(item) == "assistant"),
-        adds_nothing=bool(previous) and set(kinds) <= {"user"} and not turns[0].said,
         appends=bool(conversation_id(body)),
     )
 
@@ -104,8 +104,12 @@ def _listed_tools(tools: list[Json]) -> frozenset[str] | None:
     return frozenset(names) or None
 
 
+def _system_texts(body: Json, items: list[Any]) -> Iterator[str]:
+    return chain(texts_of(body.get("instructions")), leading_system_texts(items))
+
+
 def _voice(body: Json, items: list[Any]) -> str:
-    system = chain(texts_of(body.get("instructions")), leading_system_texts(items))
+    system = _system_texts(body, items)
     holders = [body, *(opened(item) for item in items[:1] if kind_of(item) == "additional_tools")]
     return voice_fingerprint(system, chain.from_iterable(map(_tool_names, holders)))
 

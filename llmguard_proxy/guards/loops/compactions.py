@@ -32,6 +32,7 @@ class Compactions(Struct, array_like=True):
     request: str
     summary: str
     phrases: str = ""  # of the summary
+    prompt: str = ""  # the words of the request's system prompt, hashed
 
 
 def sample(texts: Iterable[str]) -> str:

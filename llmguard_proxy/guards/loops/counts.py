@@ -141,14 +141,15 @@ def count_recurring_errors(evidence: Evidence, pairs: list[Pair]) -> None:
         if pair := refused.pop(error.answer, None):
             reworded = pair.kind is Kind.FAILED and pair.call.wording != error.wording
             error.count = error.count + 1 if reworded or not error.excused else 1
-            error.wording, error.age, error.excused = pair.call.wording, 0, False
+            error.tool, error.wording = _tool_of_jobs(pair), pair.call.wording
+            error.age, error.excused = 0, False
         else:
             error.age += 1
         error.excused = error.excused or any(_excuses(one, error) for one in pairs)
     # An error is first read when it comes back, so its first coming is counted here.
     latest = evidence.answers[-ERROR_GAP * HASH_CHARS :]
     new = [
-        RecurringError(answer, pair.call.name, pair.call.wording, 1 + (answer in latest))
+        RecurringError(answer, _tool_of_jobs(pair), pair.call.wording, 1 + (answer in latest))
         for answer, pair in refused.items()
     ]
     recent = [error for error in evidence.errors + new if error.age < ERROR_GAP]
@@ -172,8 +173,14 @@ def count_stopped_subagents(evidence: Evidence, pairs: list[Pair], window: int) 
 
 
 def _excuses(pair: Pair, error: RecurringError) -> bool:
-    """Tell whether the pair is a reason to try again: an edit, or the failing tool at work."""
-    return (pair.call.role == "edits" or pair.call.name == error.tool) and not pair.failed
+    """Tell whether the pair is a reason to try again: an edit, or a job like it that worked."""
+    is_alike = pair.call.wording == error.wording or pair.call.name == (error.tool or None)
+    return (pair.call.role == "edits" or is_alike) and not pair.failed
+
+
+def _tool_of_jobs(pair: Pair) -> str:
+    """Name the tool if a new call has failed. One that is only run again is no job among others."""
+    return pair.call.name if pair.kind is Kind.FAILED else ""
 
 
 def _count_unhelpful(answers: str, pair: Pair, streak: SameOpening) -> int:

@@ -92,11 +92,11 @@ class RecurringError(Struct, array_like=True):
     """One error that keeps coming back, whatever happens between."""
 
     answer: str
-    tool: str
+    tool: str  # of the latest call that met it, if that was a new one
     wording: str  # of the latest call that met it
     count: int = 1
     age: int = 0  # steps since it last came
-    excused: bool = False  # since then its tool has worked, or something was edited
+    excused: bool = False  # since then a call like it has worked, or something was edited
 
 
 class Evidence(Struct, omit_defaults=True):

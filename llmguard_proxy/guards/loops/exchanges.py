@@ -12,6 +12,7 @@ from llmguard_proxy.guards.loops.fingerprints import (
     REASONS,
     CallFingerprint,
     Role,
+    edits_lines,
     is_wait,
     short_hash,
     to_bytes,
@@ -27,7 +28,7 @@ LONG_MESSAGE_CHARS = 300
 COUNTER_SHARE = 0.03
 
 _NUMBER = re.compile(r"\d[\d,.]*")
-_CLOCK = re.compile(r"\d:[0-5]\d(?::[0-5]\d)?")
+_CLOCK = re.compile(r"\d?\d:[0-5]\d(?::[0-5]\d)?")
 
 # Matches fenced code, with the file name that may stand alone on the line above it.
 _FENCED = re.compile(r"((?m:^)\S++\n)?```[^\n`]*+\n([^`]++(?:`(?!``)[^`]*+)*+)```")
@@ -39,14 +40,13 @@ _CALL_ID = re.compile(
     r"""(?=, ?["']type["']: ?["'](?:function|tool)\w{0,5}["'])"""
 )
 _REASONING_TAGS = re.compile(r"<(think|thinking|thought)>[^<]*+</\1>")
-_CONTINUE = re.compile(
-    r"(?i)\W*(?:\w+\W+){0,2}"
-    r"(?:continu|go on|keep going|next|more|proceed|weiter|继续|続け|계속|продолж)"
-)
+_GO_ON = "continu|go on|keep going|proceed|weiter|继续|続け|계속|продолж"
+_URGES = re.compile(rf"(?i){_GO_ON}")
+_CONTINUE = re.compile(rf"(?i)\W*(?:\w+\W+){{0,2}}(?:next|more|{_GO_ON})")
 _ACTION_KEYS = frozenset({"action", "actions", "command", "commands", "tool", "tool_name"})
 _REASONING_KEYS = REASONS | {"thinking", "thoughts", "analysis", "plan", "memory", "next_goal"}
-# The ReAct form of prompt numbers each result.
-_NUMBERED = re.compile(r"\AObservation \d+")
+# The ReAct form of prompt numbers each result, and the thought that it asks for next.
+_NUMBERED = re.compile(r"\AObservation \d+|\nThought \d+:\Z")
 
 
 def record_exchange(
@@ -62,10 +62,11 @@ def record_exchange(
     `text` is the answer itself, if the request holds it.
     """
     pair = _read(evidence, answer, said, settings, seconds)
-    # Without tools, a plain answer may be an action in a form that we do not know.
-    if pair.kind is not Kind.NEW and evidence.has_tools and not has_action(answer):
+    if pair.kind is not Kind.NEW and not has_action(answer):
+        # Without tools, a plain answer may be an action in a form that we do not know.
+        is_hook = evidence.has_tools or _URGES.search(signs.ends(said)) is not None
         at_once = seconds is not None and seconds < counts.PAUSE_SECONDS
-        pair.only_urges = at_once and not PENDING.found_in(signs.ends(text))
+        pair.only_urges = is_hook and at_once and not PENDING.found_in(signs.ends(text))
     record_pairs(evidence, [pair], settings, seconds)
 
 
@@ -88,12 +89,14 @@ def record_unprompted(
 def fingerprint_text(text: str) -> str:
     """Hash an answer with no tool call as "ACTION WHOLE", and " WORDING" if it has an action.
 
-    A ~ after ACTION marks one that waits. WORDING is the action without its digits.
+    After ACTION, ~ marks a wait and ^ an edit of several lines. WORDING is the action without its
+    digits.
     """
     plain = _REASONING_TAGS.sub("", text).strip()
     found = _written_back(plain) or _action(plain).strip()
     action = _json_action(found or plain) or found
-    hashed = digest(action or plain) + "~" * is_wait(to_bytes(action or plain))
+    mark = "^" if action and edits_lines(action) else "~" * is_wait(to_bytes(action or plain))
+    hashed = digest(action or plain) + mark
     wording = f" {short_hash(to_bytes(_NUMBER.sub('', action)))}" if action else ""
     return f"{hashed} {digest(text.strip())}{wording}"
 
@@ -125,7 +128,13 @@ def _read(
         said = without_counters(said)
         counted += "".join(_CLOCK.findall(said))  # a result's times are noise, but a schedule's not
     role: Role = "waits" if "~" in action else ""
-    call = CallFingerprint("", short_hash(to_bytes(counted)), "" if only_urges else wording, role)
+    call = CallFingerprint(
+        "",
+        short_hash(to_bytes(counted)),
+        "" if only_urges else wording,
+        role,
+        edit_lines=2 if "^" in action else 0,
+    )
     return read_pair(evidence, call, ToolResult("", _NUMBERED.sub("", said)))
 
 

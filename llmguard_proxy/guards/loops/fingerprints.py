@@ -1,5 +1,6 @@
 """What is kept of a call: its tool's name, a hash, and what kind of call it is."""
 
+import json
 import re
 from binascii import b2a_base64
 from functools import lru_cache
@@ -53,7 +54,7 @@ _ROLES = [(cast(Role, row.name), re.compile(row.pattern)) for row in NAMES.rows]
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 # These two are read in the arguments. A call that sleeps is a wait whatever comes back.
 SLEEPS = Phrases(
-    ("a command", r"sleep +(?:-\w+ )?[\d$]", "sleep 5; make"),
+    ("a command", r"(?:sleep +(?:-\w+ )?|timeout(?:\.exe)? /t )[\d$]", "sleep 5; make"),
     ("a function", r"(?:sleep|settimeout|\.wait_?for\w{0,20}) ?\(", "time.sleep(5)"),
     ("an option", r'--(?:wait|watch|follow)\b|[ "](?:wait|watch) [-$%\d]', "kubectl wait --for=a"),
 )
@@ -82,9 +83,11 @@ _WAITING_CUES = (*_WAITING_VERBS, "timeout", "watch", "follow", "block", "chars"
 _AWAITING = re.compile(rb"wait|sleep|warte|esper|attend")
 # Matches an editor's command, or lines appended to a file, sent through a shell tool.
 _EDITING = re.compile(
-    rb'"(?:command|cmd)":\[?"(?:edit \d|apply_patch|str_replace'
+    rb'"(?:command|cmd)":\[?"(?:edit \d|apply_patch|str_replace|(?:cd \S{1,200} && )?sed -i'
     rb"|(?:cd \S{1,200} && )?(?:cat|tee)(?=[^\\]{0,200}<<)[^\\]{0,200}(?:>>| -a ))"
 )
+# Matches a shell command that only prints its own words.
+_ECHO = re.compile(rb'"(?:command|cmd)":"(?:echo|printf) (?:[^"\\;&|<>$`]|\\")*+"')
 # Matches a "think" action, in harnesses that have one tool for all actions.
 _THINKING = re.compile(rb':"think["\[:]')
 
@@ -112,6 +115,7 @@ class CallFingerprint(Struct, array_like=True, frozen=True):
     waiting: Waiting = "sleeps"  # read only if its role is "waits"
     edit_lines: int = 0  # the lines that it adds each time, if it surely edits a file
     values: str = ""  # a set of hashes
+    echoes: bool = False  # its result can only be the model's own words
 
 
 def short_hash(data: bytes) -> str:
@@ -145,7 +149,14 @@ def fingerprint_call(call: ToolCall, tools: frozenset[str] | None) -> CallFinger
         waiting=_way_of_waiting(name, arguments) if role == "waits" else "sleeps",
         edit_lines=_edit_lines(arguments) if edits_a_file else 0,
         values=_hash_values(arguments),
+        echoes=_ECHO.search(arguments) is not None,
     )
+
+
+def edits_lines(action: str) -> bool:
+    """Tell whether a command that the model wrote as text edits several lines of a file."""
+    command = to_bytes(json.dumps({"command": action}, separators=(",", ":")))
+    return _EDITING.search(command) is not None and _edit_lines(command) > 1
 
 
 def _edit_lines(arguments: bytes) -> int:

@@ -26,11 +26,14 @@ from llmguard_proxy.guards.loops.signs import says_failure
 MASKED_CHARS = 32_768
 RECEIPT_CHARS = 400
 FOOTER_CHARS = 240
+# A noun this close to a figure may be what it counts.
+NEAR_CHARS = 14
 
 _DIGITS = "0123456789."
 _IS = r"[\\\"']{0,2} ?[:=：] {0,2}[\\\"']{0,2}"
 _NUMBER = r"\d[\d.]*+(?:e-?\d+)?"
 _UNIT = r"(?:[_ ]?(?:[mun]?s|secs?|(?:milli)?seconds|millis|taken|spent|elapsed|stamp))?"
+_EPOCH = rf"(?={_IS}[12]\d{{9}}(?:\d{{3}})?\b)"  # seconds or milliseconds since 1970 follow
 
 # These match the end of a time or a duration; `_cut` takes the figure before it as well.
 _CLOCK = re.compile(r":(?<=[0-9]:)[0-5][0-9](?::[0-6][0-9](?:[.,][0-9]+)?|(?<=[ t\[(\"]..:..)\b)")
@@ -60,6 +63,7 @@ _ANYWHERE = Cued(
         "id": rf"id(?=[\\\"' :=])(?:{_PROCESS}|{_AFTER_NOISY_ID})(?:{_IS}| )[\w.-]++",
         "proc": r"process?(?:o|us)? \d{3,7}\b(?! (?!exited|started|killed|running|is |has )[a-z])",
         "at 0x": r"at 0x[0-9a-f]{6,}",
+        "-": r"t(?<=\d-\d\dt)\d\d[-_]\d\d[-_]\d\d(?:[-_.]\d++)?",  # a time in a file's name
         "nonce": r"nonce\W{1,4}[\w-]{6,}+",
         "/tmp": r"/tmp(?:\.?[a-z0-9_]{8,10}\b|/pytest-of-\w{1,32}/pytest-\d+)",
         "[": r"\[(?<=[a-z]\[)\d{3,7}\](?=: )",  # syslog's process id
@@ -72,8 +76,9 @@ _LABELLED = Cued(
             label: rf"{label}{_UNIT}{_IS}{_NUMBER}"
             for label in ("time", "duration", "elapsed", "latency")
         },
-        '"': rf'"(?:t(?:s|ook{_UNIT})|jsonrpc": ?"2\.0", ?"id){_IS}{_NUMBER}',
-        "_": rf"_(?:(?:ms|at|after){_IS}{_NUMBER}(?!-)|(?<=t\d\d_)\d\d_\d\d_\d+z"
+        '"': rf'"(?:t(?:s|ook{_UNIT})|jsonrpc": ?"2\.0", ?"id|(?:at|date|now|[cu]\w+ated){_EPOCH})'
+        rf"{_IS}{_NUMBER}",
+        "_": rf"_(?:(?:ms|at|after){_IS}{_NUMBER}(?!-)"
         rf"|(?:(?<=tokens_)|(?<=turns_))(?:left|remaining){_IS}{_NUMBER})",
         # A client's port; a process id; the lines that a long-lived shell has read.
         ":": r":(?:(?<=127\.0\.0\.1:)[3-6]\d{4}\b|[3-6]\d{4}(?=->)|(?<=\(node:)\d++"
@@ -228,11 +233,18 @@ def _counts_allowance(line: str, *, set_apart: bool) -> bool:
     if counter := _COUNTER.fullmatch(line):
         return set_apart or counter[1] in ("[", "(", "<") or bool(counter[2])
     noun = _has_countdown(line) and _ALLOWANCE.search(line)
-    if not noun or _WORK_ITEM.search(line):
+    if not noun or any(map(_is_counted, _WORK_ITEM.finditer(line))):
         return False
     return set_apart or "you " in line or not noun["steps"]
 
 
+def _is_counted(word: re.Match[str]) -> bool:
+    """Tell "5 tasks left" from "5 turns left to complete the task"."""
+    near = word.string[max(0, word.start() - NEAR_CHARS) : word.end() + NEAR_CHARS]
+    return any(map(str.isdigit, near))
+
+
 def _has_countdown(text: str) -> bool:
     """Tell whether the text speaks of what is left or used, or of the size of the context."""
-    return any(map(text.__contains__, _COUNTDOWN)) or ("context" in text and "token" in text)
+    is_size = "context" in text and ("token" in text or "k/" in text)
+    return is_size or any(map(text.__contains__, _COUNTDOWN))

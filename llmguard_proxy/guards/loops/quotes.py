@@ -7,7 +7,7 @@ from llmguard_proxy.guards.loops.fingerprints import CallFingerprint, hash_text
 ERROR_CHARS = 4000
 
 _ARGUMENTS = (
-    r"\b(?:arguments?|args|param(?:eter)?s|input(?:_value)?|received|you sent|called with)\b"
+    r"\b(?:arguments?|(?:kw)?args|param(?:eter)?s|input(?:_value)?|received|you sent|called with)\b"
 )
 _ABOUT_ARGUMENTS = re.compile(rf"{_ARGUMENTS}|validation")
 _ALL_ARGUMENTS = re.compile(rf"({_ARGUMENTS}[^{{\n]{{0,30}}\s?)\{{(?:[^{{}}]|\{{[^{{}}]*+\}})*+\}}")

@@ -32,7 +32,18 @@ FAILURE = Phrases(
         "keyerror: 'a'",
     ),
     ("a line's first word", r"(?m:^)\W{0,3}(?:error|fatal|failed|fail|invalid)\b", "fail a.py"),
-    ("a crash", r"traceback \(|\berr(?:no\b|!)|segmentation fault", "npm err! code 1"),
+    (
+        "an error and its place",
+        r"\A\W*(?:(?!\w+ed )\w+ ){1,2}error (?:(?:on|in|at|for|near|while) |-\d)",
+        "parse error on line 2",
+    ),
+    ("a crash", r"traceback \(|\berr(?:no\b|!)|segmentation fault|\beconn[ra]", "npm err! code 1"),
+    # 403, 404 and 410 are left out, since a check of many links may set out to find them.
+    (
+        "an HTTP status",
+        r"(?:\b(?:status_?)?(?:status|code)\W{1,5}|\bhttp(?:/[\d.]+)? )(?:40[0-25-9]|42\d|50\d)\b",
+        '{"status": 401}',
+    ),
     # "This cannot be undone" is a success, so these words need their context.
     (
         "an inability",
@@ -56,7 +67,8 @@ FAILURE = Phrases(
         "a bad call",
         r"\bcommand not found\b|\bno such (?:file|tool)"
         r"|\b(?:tool|function)\b[^\n]{0,70}\bnot (?:found|available|exist)"
-        r"|\b(?:unknown|invalid) (?:tool|command|function|action|argument|option|syntax)",
+        r"|\b(?:unknown|invalid|unsupported) "
+        r"(?:tool|call|command|function|action|argument|option|syntax)",
         "zip: command not found",
     ),
     ("an exit status", rf"{_EXIT}(?:[2-9]|1\d)", "exit code 127"),
@@ -129,13 +141,16 @@ ACKNOWLEDGEMENT = Phrases(
 _FORBIDDEN = re.compile(r"\b403\b|forbidden|access ?denied")
 _BACKLOG = re.compile(rf"\d (?:\w+ ){{0,2}}{LEFT}|{LEFT}\W{{1,4}}\d")
 # Status 1 with nothing to say is how grep, diff and test answer "no".
-_BARE_NO = re.compile(r"\W*(?:error\W*)?(?:exit code\W*1\W*)?")
+_BARE_NO = re.compile(rf"(?:\W*error)?\W*(?:\w+ ){{0,3}}{_EXIT}1(?:\W*error)?\W*")
+_BARE_FLAG = re.compile(r"\W*(?:error\W*)?")
 
 
 def says_failure(text: str, flagged: bool = False) -> bool:
     text = ends(text)
+    if len(text) <= BRIEF_CHARS and _BARE_NO.fullmatch(text):
+        return False
     if flagged:
-        return not _BARE_NO.fullmatch(text[:40])
+        return not _BARE_FLAG.fullmatch(text[:40])
     return (
         FAILURE.found_in(text)
         and not SUCCESS.found_in(text)

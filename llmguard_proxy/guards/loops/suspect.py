@@ -14,12 +14,8 @@ from llmguard_proxy.domain import Verdict
 from llmguard_proxy.guards.loops.counts import MINUTE, PAUSE_SECONDS
 from llmguard_proxy.guards.loops.evidence import unpack
 from llmguard_proxy.guards.loops.exchanges import fingerprint_text, has_action, without_counters
-from llmguard_proxy.guards.loops.fingerprints import (
-    HASH_CHARS,
-    CallFingerprint,
-    short_hash,
-    to_bytes,
-)
+from llmguard_proxy.guards.loops.fingerprints import HASH_CHARS, CallFingerprint, hash_text
+from llmguard_proxy.guards.loops.signs import END_CHARS
 from llmguard_proxy.guards.loops.verdicts import CHECK_PROGRESS
 
 CALLS, TOKENS = 60, 1_000_000
@@ -29,7 +25,7 @@ HOUR = 3600
 
 # Plain text is progress once it has brought this many new words. Fewer may be only a rewording.
 NEW_WORDS = 20
-# An answer's first few numbers are not counted as words: they may only number the attempt.
+# A text's first few numbers are not counted as words: they may only number the attempt.
 IGNORED_NUMBERS = 3
 # Of a plain text, this much is read.
 TEXT_CHARS, TEXT_WORDS = 4000, 100
@@ -38,6 +34,8 @@ REMEMBERED_SIGNS = 300 * HASH_CHARS
 REMEMBERED_WORDS = 600 * HASH_CHARS
 
 _WORD = re.compile(r"\w+")
+_LIST_NUMBER = re.compile(r"\n\d{1,4}[.)] ")
+_STAMP = re.compile(r"\d?\d:\d\d(?::[\d.]++)?|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Sign(Struct, frozen=True):
@@ -62,12 +60,11 @@ class Standstill(Struct, omit_defaults=True):
 
 
 def of_opening(text: str) -> Sign:
-    return Sign(short_hash(to_bytes(without_counters(text))))
+    return Sign(hash_text(_without_stamps(text)))
 
 
 def of_message(text: str) -> Sign:
-    text = without_counters(text)
-    return Sign(short_hash(to_bytes(text)), _hashed(_words(text)))
+    return _of_text(_without_stamps(text))
 
 
 def of_call(
@@ -79,11 +76,8 @@ def of_call(
     """
     if calls or has_action(fingerprint := fingerprint_text(text)):
         actions = [call.call for call in calls] or fingerprint.split()[:1]
-        return request, Sign(short_hash("".join([request.key, *actions]).encode()))
-    words = _words(text)
-    numbers = [word for word in words if not word.isalpha()][:IGNORED_NUMBERS]
-    answer = Sign(short_hash(to_bytes(text)), _hashed([w for w in words if w not in numbers]))
-    return () if is_opening else (request, answer)
+        return request, Sign(hash_text("".join([request.key, *actions])))
+    return () if is_opening else (request, _of_text(text))
 
 
 def is_news(standstill: Standstill, sign: Sign) -> bool:
@@ -132,12 +126,19 @@ def judge(standstill: Standstill, request: Sign, settings: Loops, now: float) ->
     return Verdict("loop", share >= 1, finding, CHECK_PROGRESS, "loops.suspect", "suspect")
 
 
-def _words(text: str) -> list[str]:
-    return list(dict.fromkeys(_WORD.findall(text[:TEXT_CHARS].lower())))
+def _without_stamps(text: str) -> str:
+    """Blank counters, and at either end times and UUIDs. Only real pauses make a schedule here."""
+    text = _LIST_NUMBER.sub("\n", text)
+    head, rest = text[:END_CHARS], text[END_CHARS:]
+    middle, tail = rest[:-END_CHARS], rest[-END_CHARS:]
+    return without_counters(_STAMP.sub("", head) + middle + _STAMP.sub("", tail))
 
 
-def _hashed(words: list[str]) -> str:
-    return "".join(short_hash(to_bytes(word)) for word in words[:TEXT_WORDS])
+def _of_text(text: str) -> Sign:
+    words = dict.fromkeys(_WORD.findall(text[:TEXT_CHARS].lower()))
+    numbers = [word for word in words if not word.isalpha()][:IGNORED_NUMBERS]
+    kept = [word for word in words if word not in numbers][:TEXT_WORDS]
+    return Sign(hash_text(text), "".join(map(hash_text, kept)))
 
 
 def _count_new(standstill: Standstill, sign: Sign) -> int:

@@ -122,6 +122,7 @@ _CELL_AT_WORK = re.compile(
 # A test runner calls the tests that it skipped "pending".
 _SKIPPED = re.compile(r"\d (?:example|spec|passing)(?s:.{0,60}?)\d pending(?! (?!spec)\w)")
 _HAS_STATUS = re.compile(rf"\b(?:{_JOB}|cluster|instance|vm|status|progress|{_BUSY})s?\b")
+_OF_A_PROCESS = re.compile(r"\b(?:process|new output|running)\b")
 _TIMEOUT = re.compile(r"timed? ?out|deadline")
 _NOT_UP = re.compile(rf"connect|unavailable|unreachable|not visible|{_NOT_YET}")
 _NOT_FOUND = re.compile(_MISSING)
@@ -133,7 +134,9 @@ def is_waiting(pair: Pair) -> bool:
     if pair.call.role == "waits":
         return pair.call.waiting == "sleeps" or not _is_in_vain(pair)
     # A message that is "queued", a plan "in progress" or a hook's "not finished" is no wait.
-    if pair.kind is Kind.NEW or pair.only_urges or pair.call.role in ("sends", "thinks"):
+    if pair.kind is Kind.NEW or pair.only_urges or pair.call.echoes or pair.call.role == "thinks":
+        return False
+    if pair.call.role == "sends" and not _OF_A_PROCESS.search(signs.ends(pair.result.text)):
         return False
     return _reports_status(pair) if pair.failed else says_pending(pair)
 
@@ -152,9 +155,15 @@ def _reports_status(pair: Pair) -> bool:
     if (headings := _HEADINGS.search(record)) and _CELL_AT_WORK.search(record, headings.end()):
         return True
     unnamed = _NAMED_STATE.sub("", _ADDRESS.sub("", record))
-    if unnamed != record and not _HAS_STATUS.search(split_words(f"{pair.call.name} {record}")):
+    if unnamed != record and not _speaks_of_a_job(pair.call.name, record):
         record = unnamed
     return STATUS.found_in(record.lower())
+
+
+def _speaks_of_a_job(tool: str, record: str) -> bool:
+    """Beside an address, a field named "status" is the customer's or the shop's."""
+    found = set(_HAS_STATUS.findall(split_words(f"{tool} {record}")))
+    return bool(found - {"status"} if _ADDRESS.search(record) else found)
 
 
 def _is_in_vain(pair: Pair) -> bool:

@@ -14,7 +14,7 @@ from llmguard_proxy.dialects.turns import chars_in
 from llmguard_proxy.domain import CHARS_PER_TOKEN, Conversation, Verdict, digest
 from llmguard_proxy.guards import loops
 from llmguard_proxy.guards.loops import compactions
-from llmguard_proxy.sessions.history import continuity, notes, pacing, threads, watch
+from llmguard_proxy.sessions.history import continuity, notes, pacing, pages, threads, watch
 from llmguard_proxy.sessions.history.answers import Position
 from llmguard_proxy.sessions.history.watch import Watch
 from llmguard_proxy.sessions.identity.caller import Caller
@@ -135,11 +135,12 @@ class History:
         if self._sample is None:
             self._sample = await self._aside(lambda it: compactions.sample(_texts(it)))
         earlier = watch.last_compaction(tx, self.watch_keys, worked=worked)
-        repeats = earlier is not None and await self._repeats(earlier, self._sample)
-        return watch.of_compaction(tx, self.watch_keys, self._sample, repeats=repeats)
+        sample, prompt = self._sample, pages.vocabulary(self.conversation.system())
+        repeats = earlier is not None and await self._repeats(earlier, sample, prompt)
+        return watch.of_compaction(tx, self.watch_keys, sample, prompt, repeats=repeats)
 
-    async def _repeats(self, earlier: compactions.Compactions, sample: str) -> bool:
-        if not compactions.adds_nothing(earlier, sample):
+    async def _repeats(self, earlier: compactions.Compactions, sample: str, prompt: str) -> bool:
+        if prompt != earlier.prompt or not compactions.adds_nothing(earlier, sample):
             return False
         if earlier.phrases not in self._holds_summary:
             holds = await self._aside(lambda it: compactions.holds_summary(earlier, _texts(it)))
@@ -237,7 +238,12 @@ def _reading(thread: Thread) -> _Reading:
 
 def _texts(conversation: Conversation) -> Iterator[str]:
     for turn in conversation.turns:
-        yield from (turn.text, turn.said, *[result.text for result in turn.results])
+        yield from (
+            turn.text,
+            turn.said,
+            turn.instructed,
+            *[result.text for result in turn.results],
+        )
 
 
 async def _load_in_batches(tx: Transaction, keys: list[str]) -> None:

@@ -55,7 +55,7 @@ def reduce_answer(answer: Answer, position: Position | None, *, kept: bool) -> A
         key=reply_key(answer.id) if kept else "",
         history_key=reply_key(answer.history_id) if kept and answer.history_id else "",
         text=threads.fingerprint_answer(answer.text) if kept and not calls else "",
-        chars=threads.plain_chars(answer) if kept else 0,
+        chars=len(answer.text.strip()) if kept and answer.only_text else 0,
     )
 
 

@@ -9,7 +9,8 @@ from msgspec import Struct
 from llmguard_proxy.domain import Conversation, Turn, digest
 from llmguard_proxy.guards import loops
 from llmguard_proxy.sessions.history.notes import is_in_place
-from llmguard_proxy.sessions.history.threads import kept_tail, moved_step, with_page
+from llmguard_proxy.sessions.history.pages import with_page
+from llmguard_proxy.sessions.history.threads import kept_tail, moved_step
 from llmguard_proxy.sessions.identity.recognise import Place
 from llmguard_proxy.sessions.state.fingerprints import anchor
 from llmguard_proxy.sessions.state.records import Note, Session, Thread, row_key, thread_key

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from llmguard_proxy.config.models import Loops
 from llmguard_proxy.domain import (
     SIGNATURE,
-    Answer,
     Conversation,
     ToolCall,
     ToolResult,
@@ -23,7 +22,9 @@ from llmguard_proxy.guards.loops.counts import PAUSE_SECONDS
 from llmguard_proxy.guards.loops.exchanges import has_action
 from llmguard_proxy.guards.loops.fingerprints import hash_text
 from llmguard_proxy.guards.loops.suspect import Sign
+from llmguard_proxy.sessions.history import pages
 from llmguard_proxy.sessions.history.notes import is_in_place
+from llmguard_proxy.sessions.identity.proofs import excerpt, stands_at
 from llmguard_proxy.sessions.state.fingerprints import anchor, answer_mark
 from llmguard_proxy.sessions.state.records import Reply, Run, Thread
 
@@ -59,11 +60,13 @@ def catch_up(
     works = bool(last.calls) and not finishes(last.calls)
     if seconds is not None and unread == count - 1:
         thread.acts_in_text = thread.acts_in_text or (works and not thread.at_work)
-        thread.drops_last |= _has_dropped_last(thread, turns[unread - 1], last)
+        thread.drops_last |= pages.drops_last(thread, turns[unread - 1], last)
     for index in range(unread, count):
-        turn = with_page(turns[index]) if thread.drops_last else turns[index]
-        take_turn(thread, turn, conversation.tools, settings, seconds)
-        thread.answered_at, thread.trailing = None, 0
+        step = pages.step_at(thread, turns, index)
+        if index == count - 1:
+            step = pages.with_news(step, pages.new_prompt(thread, conversation))
+        take_turn(thread, step, conversation.tools, settings, seconds)
+        thread.answered_at, thread.trailing, thread.prefill = None, 0, None
         if index in restarts:
             begin_afresh(thread)
     _take_trailing(thread, conversation.trailing, settings, now)
@@ -128,11 +131,10 @@ def catch_up_kept(
         return  # this request has been read before
     if reply:
         hashed = [replace(result, call_id=digest(result.call_id)) for result in opening.results]
-        turn = Turn(results=hashed, said=opening.said)
-        # A system prompt that has changed may hold the news.
-        is_unprompted = conversation.adds_nothing and conversation.voice() == thread.voice
-        chars = reply.chars if is_unprompted else 0
-        _take(thread, reply.text, reply.calls, turn, settings, _since_answer(thread, now), chars)
+        step = pages.kept_step(replace(opening, results=hashed))
+        step = pages.with_news(step, pages.new_prompt(thread, conversation))
+        seconds = _since_answer(thread, now)
+        _take(thread, reply.text, reply.calls, step, settings, seconds, reply.chars)
     for index in range(1, len(conversation.turns)):
         take_turn(thread, conversation.turns[index], conversation.tools, settings, None)
     # The provider's copy of the history has the earlier notes in it.
@@ -149,10 +151,11 @@ def take_turn(
 ) -> None:
     calls = [(call.id, loops.fingerprint_call(call, tools)) for call in turn.calls]
     thread.evidence.has_tools |= bool(tools)
-    if thread.answer and turn.said and not calls and seconds is not None:
+    written = turn.said or turn.instructed
+    if thread.answer and written and not calls and seconds is not None:
         # The harness has written our calls back as text, and their results as a message.
         calls = [("", call) for call in thread.answer]
-        turn = Turn(results=[ToolResult("", turn.said)] * len(calls))
+        turn = Turn(results=[ToolResult("", written)] * len(calls))
     _take(thread, "" if calls else fingerprint_answer(turn.text), calls, turn, settings, seconds)
 
 
@@ -162,7 +165,7 @@ def sign_of(thread: Thread, last: Turn, *, is_opening: bool, reworded: bool) -> 
     if is_opening:
         return suspect.of_opening(last.said)
     if last.said and (reworded or not last.results):
-        return suspect.of_message(last.said)
+        return suspect.of_message(last.said + last.instructed)
     if evidence.text_only:  # the user's message is blank or missing
         return suspect.of_message(last.instructed)
     if evidence.skipped or not evidence.steps:
@@ -183,14 +186,6 @@ def other_sign_of(conversation: Conversation, *, known: bool) -> Sign | None:
     return None
 
 
-def with_page(turn: Turn) -> Turn:
-    """Count a last message that the client will not keep, such as a page, as part of the result."""
-    if not (turn.results and (page := turn.last_said + turn.instructed)):
-        return turn
-    *others, result = turn.results
-    return replace(turn, results=[*others, replace(result, text=f"{result.text}\n{page}")])
-
-
 def finishes(calls: Sequence[ToolCall | loops.CallFingerprint]) -> bool:
     return len(calls) == 1 and FINISHING.fullmatch(bare_name(calls[0].name)) is not None
 
@@ -198,11 +193,6 @@ def finishes(calls: Sequence[ToolCall | loops.CallFingerprint]) -> bool:
 def fingerprint_answer(text: str) -> str:
     """Hash an answer that calls no tool. The proxy's own answer gives an empty string."""
     return "" if text.lstrip().startswith(SIGNATURE) else loops.fingerprint_text(text)
-
-
-def plain_chars(answer: Answer | Turn) -> int:
-    """Give the length of an answer that holds nothing but text, and 0 for any other."""
-    return 0 if answer.calls or answer.has_more else len(answer.text.strip())
 
 
 def take_resume(thread: Thread, resumes: int) -> Verdict | None:
@@ -245,7 +235,7 @@ def _take(
         thread.run = Run()
     elif answer:
         thread.run.answers += 1
-        if chars := kept_chars or plain_chars(turn):
+        if (chars := kept_chars or len(turn.text.strip())) and not turn.has_more:
             loops.record_unprompted(
                 thread.evidence, answer, chars, turn.instructed, settings, seconds
             )
@@ -254,25 +244,19 @@ def _take(
     thread.answer = []
 
 
-def _has_dropped_last(thread: Thread, before: Turn, last: Turn) -> bool:
-    """Tell whether the last request's closing message has gone, and this one has another."""
-    by_user = last.said and digest(before.said) != thread.said
-    by_system = last.instructed and thread.instructed and not before.instructed
-    return bool(before.calls and (by_user or by_system))
-
-
 def _take_trailing(thread: Thread, answers: Sequence[Turn], settings: Loops, now: float) -> None:
     """Read our last answer, if the model is called again with no message after it."""
-    if len(answers) > thread.trailing and thread.answered_at is not None:
-        take_turn(
-            thread,
-            Turn(answers[-1].text, has_more=answers[-1].has_more),
-            None,
-            settings,
-            _since_answer(thread, now),
-        )
+    last, step = answers[-1] if answers else Turn(), None
+    if len(answers) > thread.trailing:
+        step = Turn(last.text, has_more=last.has_more)
+    elif thread.prefill and stands_at(thread.prefill, last.text):
+        # The harness keeps one message of the model's, and adds each action and its result to it.
+        added = last.text[thread.prefill.length :]
+        step = Turn(added) if has_action(fingerprint_answer(added)) else None
+    if step and thread.answered_at is not None:
+        take_turn(thread, step, None, settings, _since_answer(thread, now))
         thread.answered_at = None
-    thread.trailing = len(answers)
+    thread.trailing, thread.prefill = len(answers), excerpt(last.text)
 
 
 def _hear_user(thread: Thread, turn: Turn, index: int) -> None:

@@ -21,6 +21,7 @@ class Watch(Struct, frozen=True, kw_only=True):
     began: float
     sign: Sign | None = None
     sample: str | None = None
+    prompt: str = ""  # the words of a compaction's system prompt, hashed
     compactions: int = 0  # in a row in its session, this one included
     is_old: bool = False  # the request brings no news, so its answer decides
     is_opening: bool = False
@@ -72,7 +73,9 @@ def last_compaction(
     return own.compactions or shared.compactions
 
 
-def of_compaction(tx: Transaction, keys: tuple[str, str], sample: str, *, repeats: bool) -> Watch:
+def of_compaction(
+    tx: Transaction, keys: tuple[str, str], sample: str, prompt: str, *, repeats: bool
+) -> Watch:
     """Watch a request for a summary. `repeats`: it only summarises the last summary again.
 
     An unnamed session ends at each compaction, and its work between two cannot be seen. So a row
@@ -83,6 +86,7 @@ def of_compaction(tx: Transaction, keys: tuple[str, str], sample: str, *, repeat
         keys=keys,
         began=tx.now,
         sample=sample,
+        prompt=prompt,
         compactions=own.compactions.count + 1 if repeats and own.compactions else 1,
         sign=SUMMARY_AGAIN if repeats else None,
         is_old=repeats,
@@ -134,7 +138,7 @@ def record(tx: Transaction, watch: Watch, watched: Watched, tokens: int, at: flo
     own, shared = records = _records(tx, watch.keys)
     if watch.sample is not None:
         own.compactions = shared.compactions = compactions.Compactions(
-            watch.compactions, watch.sample, watched.sample, watched.phrases
+            watch.compactions, watch.sample, watched.sample, watched.phrases, watch.prompt
         )
         if watch.sign:
             suspect.record(shared.standstill, [watch.sign], tokens, watch.began, at)

@@ -37,7 +37,7 @@ async def join(db: Database, place: Place, caller: Caller, conversation: Convers
     pad_keys = []
     if not (last.calls or conversation.trailing):
         history = digest(scope, place.root, anchor(last)) if len(turns) > 1 else scope
-        pad_keys = scratchpads.keys_for(last.said.rstrip(), history)
+        pad_keys = scratchpads.keys_for(last.said, history)
     if named and not (pad_keys or place.filing.scope):
         return place
     claimant = None if named else claims.Claimant(conversation, caller.scope, place.root)
@@ -73,7 +73,7 @@ async def _join(
     id_keys = origins.keys(place, origins.ids_in(recent)) if place.filing.scope else []
     await tx.load({*id_keys, *pad_keys, *(claimant.keys if claimant else ())})
     if pad_keys:
-        place = await scratchpads.follow(tx, place, last.said.rstrip(), pad_keys)
+        place = await scratchpads.follow(tx, place, last.said, pad_keys)
     origin = None if place.added else await origins.find(tx, id_keys, last)
     known = origin.session if origin else place.session if place.added else ""
     if claimant and known:

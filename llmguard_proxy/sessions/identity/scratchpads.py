@@ -4,6 +4,7 @@ A request does not say how long its message was before. So a message is filed un
 beginning, cut at a round length, and the next one is looked up under each of its round lengths.
 """
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
@@ -29,6 +30,8 @@ SHORT_ANSWER_CHARS = 12
 # A message's last characters are compared first, which spares hashing most messages whole.
 TAIL_CHARS = 32
 
+REMINDER = re.compile(r"\n *\([^\n]{1,80}\)\Z")
+
 
 class Match(Struct, frozen=True):
     key: str
@@ -37,9 +40,9 @@ class Match(Struct, frozen=True):
     end: int
 
 
-def keys_for(text: str, scope: str) -> list[str]:
+def keys_for(message: str, scope: str) -> list[str]:
     """Give a key for each round length of a message. The last is the one to file it under."""
-    hashed, keys, done = sha256(scope.encode()), [], 0
+    text, hashed, keys, done = _without_reminder(message), sha256(scope.encode()), [], 0
     for length in _round_lengths(len(text)):
         hashed.update(text[done:length].encode("utf-8", "surrogatepass"))
         keys.append(pads_key(hashed.hexdigest()[:20]))
@@ -47,9 +50,10 @@ def keys_for(text: str, scope: str) -> list[str]:
     return keys
 
 
-async def follow(tx: Transaction, place: Place, text: str, keys: list[str]) -> Place:
+async def follow(tx: Transaction, place: Place, message: str, keys: list[str]) -> Place:
     """Give a request the session and root of the scratchpad that it adds to, and its addition."""
     await tx.load(keys)
+    text = _without_reminder(message)
     own, whole = keys[-1], Excerpt(len(text), digest(text))
     pad = Pad(place.session, place.root, whole, _tail(text, len(text)))
     again = next((p for p in reversed(_pads(tx, own)) if p.text == whole and p.quote), None)
@@ -66,7 +70,7 @@ async def follow(tx: Transaction, place: Place, text: str, keys: list[str]) -> P
         return replace(place, filing=filing)
     _put(tx, own, pad)
     _, start, end = pad.quote
-    added = Turn(text=text[start:end], said=text[end:].strip())
+    added = Turn(text=text[start:end], said=message[end:].strip())
     return replace(place, session=pad.session, root=pad.root, added=added, filing=filing)
 
 
@@ -80,6 +84,13 @@ def file(tx: Transaction, place: Place, proof: Proof) -> None:
         tx.swap(key, [p for p in _pads(tx, key) if (p.session, p.root, p.taken) != used] or None)
     answered = replace(pad, session=place.session, opening=proof.opening, answer=proof.text)
     _put(tx, keys[0], answered)
+
+
+def _without_reminder(message: str) -> str:
+    """Leave out a last line in parentheses, which a harness may keep below all that it adds."""
+    message = message.rstrip()
+    reminder = message.endswith(")") and REMINDER.search(message, len(message) - MAX_LABEL_CHARS)
+    return (reminder and message[: reminder.start()].rstrip()) or message
 
 
 async def _best_match(

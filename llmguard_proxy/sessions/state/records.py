@@ -131,12 +131,20 @@ class Note(Struct, array_like=True):
     text: str
 
 
+class Excerpt(Struct, array_like=True, frozen=True):
+    """Some words, hashed. With their length, they can be found at a place in a longer text."""
+
+    length: int
+    hash: str
+
+
 class Thread(Struct, omit_defaults=True):
     label: str  # what people see; it outlives compaction
     name: str = ""  # as the caller gave it
     row: int = 0  # in its session's list of threads, from 1; it too outlives compaction
     subagent: bool = False
     voice: str = ""  # its system prompt and tools, hashed
+    prompt: str = ""  # the system prompt's words, hashed, when it first changed
     turns: int = 0  # of its history that have been read
     tail: str = ""  # the answer in the last of those turns, hashed
     said: str = ""  # what the user said after that answer, hashed
@@ -152,6 +160,7 @@ class Thread(Struct, omit_defaults=True):
     notes: list[Note] = []
     answer: list[CallFingerprint] = []  # the calls in the answer to its newest step
     trailing: int = 0  # answers at the end of its history, with no message after, that were read
+    prefill: Excerpt | None = None  # the last of those
     instructed: bool = False  # a message of the system's followed the last of its turns' answers
     drops_last: bool = False  # its client leaves each request's last message out of the next
     stops: Stops | None = None
@@ -189,13 +198,6 @@ class Entry(Struct, omit_defaults=True):
     last_at: float | None = None  # of those
     unnoted: bool = False  # a limit was near or reached, but no note went to the model
     ending: Unfinished | None = None
-
-
-class Excerpt(Struct, array_like=True, frozen=True):
-    """Some words, hashed. With their length, they can be found at a place in a longer text."""
-
-    length: int
-    hash: str
 
 
 class Claim(Struct, array_like=True):
