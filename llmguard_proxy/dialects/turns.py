@@ -8,7 +8,7 @@ from typing import Any, overload
 from msgspec import Struct
 from msgspec.structs import replace
 
-from llmguard_proxy.dialects.content import join_media, media_of, text_of, texts_of
+from llmguard_proxy.dialects.content import join_media, media_of, texts_of
 from llmguard_proxy.dialects.lazy import opened, plain
 from llmguard_proxy.domain import Json, ToolCall, ToolResult, Turn
 
@@ -26,12 +26,12 @@ class TurnBuilder(Struct):
     said: list[str] = []
     shown: list[str] = []  # digests of the images and files in the user's messages
     has_more: bool = False
-    instructed: str = ""
+    instructed: list[str] = []
     is_first: bool = False  # what the system says before any answer is the system prompt
 
     def add_system_content(self, content: object) -> None:
         if not self.is_first:
-            self.instructed += text_of(content)
+            self.instructed += texts_of(content)
 
     def add_user_content(self, content: object) -> None:
         self.said += texts_of(content)
@@ -48,7 +48,8 @@ class TurnBuilder(Struct):
         elif self.shown:
             said.insert(0, f"[media {join_media(self.shown)}]")
         calls, results, all_said = tuple(self.calls), tuple(self.results), "\n\n".join(said)
-        return Turn(self.text, calls, results, all_said, last_said, self.has_more, self.instructed)
+        instructed = "\n".join(self.instructed)
+        return Turn(self.text, calls, results, all_said, last_said, self.has_more, instructed)
 
 
 class Turns(Sequence[Turn]):

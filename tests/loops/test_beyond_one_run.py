@@ -91,12 +91,12 @@ def paged(page, role="user"):
     return calls
 
 
-def instructed(message, answer=lambda n: assistant("Done."), role="developer"):
+def instructed(message, answer=lambda n: assistant("Done."), role="developer", result="ok"):
     """A harness that adds a message to each step, and leaves it in the history."""
     history, calls = [user("Do as you are told.")], []
     for n in range(20):
         calls.append(Call(list(history), reply := answer(n)))
-        results = [after(reply, "ok")] if "tool_calls" in reply else []
+        results = [after(reply, result)] if "tool_calls" in reply else []
         history += [reply, *results, {"role": role, "content": message(n)}]
     return calls
 
@@ -164,6 +164,7 @@ def resent(answer, pause=0):
 
 
 GOAL = "Carry on with the goal. " * 20 + "Spent so far: {n}1,250 tokens."
+POLL = 'Action: status\nObservation: {"status": "running"}\n'
 STUCK = {
     "rounds under a hook": conversation(rounds(10)),
     "rounds with a counter in a long message": conversation(rounds(10, GOAL)),
@@ -193,13 +194,20 @@ STUCK = {
     "a scratchpad in the model's message": scratchpad(lambda n: "hours", as_the_models_message),
     "a numbered scratchpad": numbered_scratchpad(),
     "results written back by the system": written_back(lambda n: "git commit", "system"),
-    "one page, and the step's number": paged(lambda n: f"the end. Current step: {n}/100"),
+    "one page, and the step's number": paged(lambda n: f"the end\nCurrent step: {n}/100"),
     "a meter in a last system message": paged(lambda n: f"the context is {n}% full", "system"),
+    "new thoughts in the system prompt, beside one listing": prompted(
+        lambda n: words(n, 9), conversation([(shell("ls"), "a.py b.py") for _ in range(20)])
+    ),
+    "new words in messages that stay, beside one error": instructed(
+        lambda n: words(n, 9), lambda n: shell("ls"), "user", "Error: access denied"
+    ),
     "a clock and an id in the system prompt": prompted(lambda n: f"It is 09:{n:02}, run a{n}f."),
 }
 HEALTHY = {
     "rounds on a timer": conversation(rounds(20), pause=3),
     "rounds that name their time": conversation(rounds(20, "It is 04:{n:02}.")),
+    "rounds with a timestamp": conversation(rounds(20, '{{"ts": 17750{n:02}900}}')),
     "rounds on numbered items": conversation(rounds(20, "Now item {n}.")),
     "a model that says it waits": conversation(
         [(assistant("Waiting for the build."), "The task is not finished.")] * 20
@@ -235,6 +243,11 @@ HEALTHY = {
     "a scratchpad that moves on": scratchpad(str),
     "one that moves on above a reminder": scratchpad(str, with_a_reminder),
     "one that moves on in the model's message": scratchpad(str, as_the_models_message),
+    "a poll in the model's message": [
+        Call(as_the_models_message(POLL * n, n), assistant("Action: status")) for n in range(20)
+    ],
+    "pages of a wizard": paged(lambda n: f"Setup, step {n} of 30"),
+    "pages of numbered returns": paged(lambda n: f"Return #{4100 + n}"),
     "a prefill that grows by a word": [
         Call([user("Sing."), assistant("la" + " la" * n)], assistant(" la")) for n in range(20)
     ],
@@ -298,12 +311,6 @@ async def test_without_tools_a_message_may_be_a_polls_result(start, provider):
     polls = conversation([(assistant("kubectl get pods"), "web-1: still running")] * 20)
     replies = await play(await start(clock := StillClock()), provider, clock, polls)
     assert guards(replies) == ["ok"] * 20
-
-
-async def test_without_tools_a_message_that_urges_is_no_polls_result(start, provider):
-    rounds = conversation([(assistant("All is done."), "The work is not finished. Go on.")] * 20)
-    replies = await play(await start(clock := StillClock()), provider, clock, rounds)
-    assert (len(replies), replies[-1].reason) == (9, "loop")
 
 
 async def test_a_refused_request_between_compactions_is_no_work(run):
@@ -378,9 +385,6 @@ SUSPECT = {
         Call([user(f"So far:\n{n}. next\n{n + 1}. next\nThe end.")], shell("next"), 0, 20_000)
         for n in range(100)
     ],
-    "reworded refusals to a counted message": conversation(
-        [(assistant(reworded(n)), f"Go on ({n}).") for n in range(100)], 20_000
-    ),
     "resends": [Call([user("Go.")], shell("make"), tokens=20_000)] * 100,
     "reworded refusals": conversation(
         [(assistant(reworded(n)), "Go on.") for n in range(100)], 20_000
@@ -415,6 +419,9 @@ NOT_SUSPECT = {
     "a window of calls with no ids": [
         Call([user("Go."), NO_ID, after(NO_ID, f"row {n}")], NO_ID, 0, 50_000) for n in range(100)
     ],
+    "one question about each number": conversation(
+        [(assistant("Yes."), f"Is {1000 + n} in the catalogue?") for n in range(100)], 50_000
+    ),
     "short new answers": conversation(
         [(assistant(words(n, 2)), "More.") for n in range(100)], 50_000
     ),
@@ -485,7 +492,8 @@ KEPT = {
     "an empty list": (lambda n: {"input": []}, lambda n: "Done." if n % 4 else words(n, 2), True),
     "a blank message": (lambda n: {"input": ""}, lambda n: "Anything else?", True),
     "a long text": (lambda n: {"input": []}, lambda n: words(n, 30), False),
-    "new instructions": (lambda n: {"instructions": words(n, 3)}, lambda n: "Done.", False),
+    "new instructions": (lambda n: {"instructions": f"Now item {n}."}, lambda n: "Done.", False),
+    "new variables": (lambda n: {"prompt": {"variables": {"row": n}}}, lambda n: "Done.", False),
     "one system message": (
         lambda n: {"input": [{"role": "developer", "content": "The goal is still open."}]},
         lambda n: "Done.",

@@ -74,6 +74,8 @@ def test_a_command_that_fails_alike_between_other_commands_gets_notes():
         "MCP error -32000: Connection closed",
         "connect ECONNREFUSED 127.0.0.1:6379",
         "unsupported call: search",
+        "Error: Build failed with exit code 1",
+        "Request failed with status code 500",
     ],
 )
 def test_new_calls_that_meet_one_error_are_stopped(error):
@@ -82,13 +84,30 @@ def test_new_calls_that_meet_one_error_are_stopped(error):
 
 @pytest.mark.parametrize("flagged", [False, True])
 @pytest.mark.parametrize(
-    "no", ["<error>Exit code 1</error>", "Error: Exit code 1", "Command failed with exit code 1"]
+    "no",
+    [
+        "<error>Exit code 1</error>",
+        "Error: Exit code 1",
+        "Command failed with exit code 1",
+        "<returncode>1</returncode>\n<output>\n</output>",
+    ],
 )
 def test_status_1_with_nothing_to_say_is_an_answer(no, flagged):
-    assert guard([shell(f"grep -r {word}", no, failed=flagged) for word in WORDS]).stop is None
+    assert not any(guard([shell(f"grep -r {w}", no, failed=flagged) for w in WORDS]).verdicts)
 
 
-@pytest.mark.parametrize("answer", ["Fixed error in the row", '{"status": 410}', "code: 4011"])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Fixed error in the row",
+        "Max error at 0.0, within tolerance",
+        "Status: 500 rows imported",
+        '{"area code": "425"}',
+        '{"status": 422}',
+        "HTTP/2 401",
+        "const RETRY = ['ECONNRESET']",
+    ],
+)
 def test_these_equal_answers_are_no_errors(answer):
     assert guard([Call("mend", {"row": word}, answer) for word in WORDS]).stop is None
 
@@ -115,6 +134,7 @@ def test_one_edit_sent_again_while_the_file_grows(call):
 @pytest.mark.parametrize(
     "step",
     [
+        lambda n: [shell("sed -i 1d queue\n./work $(head -1 queue)", f"row {n} is in")],
         lambda n: [shell("python - <<E\nwork()\nE", f"{n} fixed")],
         lambda n: [Call("replace", {"old": BLOCK, "new": ""}, f"Replaced; {40 - n} matches left")],
         lambda n: [Call("write_file", {"text": BLOCK}, "saved"), edit(n), shell("bench", "slow")],

@@ -63,6 +63,12 @@ def test_other_stamps_are_learned_from_different_calls(template):
     assert not any(word in msgspec.json.encode(run.evidence).decode() for word in ("seal", "fuel"))
 
 
+def test_a_fences_id_needs_no_digit():
+    ids = [f"RLpVTheXezF{letter}" for letter in "abcdefghi"]
+    fenced = [f"--- BEGIN PAGE {id} ---\n{BODY}\n--- END PAGE {id} ---" for id in ids]
+    assert guard([shell("fetch", text) for text in fenced]).stop == 8
+
+
 def test_a_plain_counter_is_learned_from_different_tools():
     calls = [Call(name, {}, f"{name}\nseq {n}") for n, name in enumerate([*FILES, *["plan"] * 9])]
     assert guard(calls).stop == len(FILES) + 8

@@ -14,6 +14,7 @@ from tests.support.provider import completion
 
 every_api = pytest.mark.parametrize("api", PATHS)
 ACTION = "I will look in the ledger.\nAction: lookup\nInput: invoice 7, with all of its lines"
+PLACEHOLDER = "skip_thought_signature_validator"
 STREAMED = "".join(WORDS)  # what every stream of `stream_events` says
 
 
@@ -134,7 +135,7 @@ async def test_a_call_with_no_id_joins_by_its_signature(start, provider, argumen
 
     for n, job in enumerate([0, 1] * 4):
         call = {"name": "look", "args": arguments(n)}
-        parts = [{"functionCall": call, "thoughtSignature": token_hex(20)}]
+        parts = [{"functionCall": call, "thoughtSignature": token_hex(40)}]
         provider.default = {
             "candidates": [{"content": (answer := {"role": "model", "parts": parts})}]
         }
@@ -143,6 +144,33 @@ async def test_a_call_with_no_id_joins_by_its_signature(start, provider, argumen
         steps[job] = [answer, result]
 
     assert (len(sessions[0]), len(sessions[1]), len(set.union(*sessions))) == (1, 1, 2)
+
+
+async def test_a_placeholder_for_a_signature_joins_nothing(start, provider):
+    def calling(name):
+        call = {"functionCall": {"name": name}, "thoughtSignature": PLACEHOLDER}
+        return {"role": "model", "parts": [call]}
+
+    proxy, provider.default = await start(), {"candidates": [{"content": calling("look")}]}
+    said = {"role": "user", "parts": [{"text": "Another job."}]}
+
+    first = await session_of(proxy, request("gemini", ("user", "Audit.")), PATHS["gemini"])
+    other = await session_of(proxy, {"contents": [said, calling("list"), said]}, PATHS["gemini"])
+
+    assert first != other
+
+
+async def test_scratchpads_that_differ_only_in_a_closing_line_stay_apart(start, provider):
+    proxy, provider.default = await start(), completion(ACTION)
+
+    async def sessions(steps):
+        pads = [f"Audit.{f'{ACTION} | row' * steps}\n(Customer: {name})" for name in "abc"]
+        return [await session_of(proxy, request("chat", ("user", pad))) for pad in pads]
+
+    first = await sessions(0)
+
+    assert len(set(first)) == 3
+    assert [await sessions(1), await sessions(2)] == [first] * 2
 
 
 async def test_an_id_that_everyone_is_given_joins_no_strangers(start, provider):

@@ -28,7 +28,7 @@ from llmguard_proxy.dialects.turns import (
     leading_system_texts,
     noted_spans,
 )
-from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, parse
+from llmguard_proxy.dialects.wire import as_dict, as_dicts, as_text, canonical, parse
 from llmguard_proxy.domain import Conversation, Json
 
 
@@ -105,7 +105,10 @@ def _listed_tools(tools: list[Json]) -> frozenset[str] | None:
 
 
 def _system_texts(body: Json, items: list[Any]) -> Iterator[str]:
-    return chain(texts_of(body.get("instructions")), leading_system_texts(items))
+    yield from texts_of(body.get("instructions"))
+    if variables := as_dict(body.get("prompt")).get("variables"):
+        yield canonical(variables)
+    yield from leading_system_texts(items)
 
 
 def _voice(body: Json, items: list[Any]) -> str:

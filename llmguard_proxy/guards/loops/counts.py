@@ -69,7 +69,7 @@ def count_same_answer(evidence: Evidence, pairs: list[Pair]) -> None:
     pair, streak = pairs[-1], evidence.same_answer
     if pair.answer != streak.key or len(pairs) > 1 or evidence.wait:
         evidence.same_answer = Streak(pair.answer, 1, pair.call.wording)
-    elif pair.call.wording != streak.last and not signs.only_acknowledges(pair.result.text):
+    elif pair.call.wording != streak.last and not _suits_many_jobs(pair.result.text):
         evidence.same_answer = Streak(pair.answer, streak.count + 1, pair.call.wording)
 
 
@@ -172,6 +172,10 @@ def count_stopped_subagents(evidence: Evidence, pairs: list[Pair], window: int) 
     evidence.subagents = None if finished or subagents.age >= window else subagents
 
 
+def _suits_many_jobs(answer: str) -> bool:
+    return signs.only_acknowledges(answer) or signs.is_bare_no(answer)
+
+
 def _excuses(pair: Pair, error: RecurringError) -> bool:
     """Tell whether the pair is a reason to try again: an edit, or a job like it that worked."""
     is_alike = pair.call.wording == error.wording or pair.call.name == (error.tool or None)
@@ -179,7 +183,7 @@ def _excuses(pair: Pair, error: RecurringError) -> bool:
 
 
 def _tool_of_jobs(pair: Pair) -> str:
-    """Name the tool if a new call has failed. One that is only run again is no job among others."""
+    """Name the tool whose successes excuse this error. None excuse a call that was only rerun."""
     return pair.call.name if pair.kind is Kind.FAILED else ""
 
 

@@ -28,7 +28,7 @@ LONG_MESSAGE_CHARS = 300
 COUNTER_SHARE = 0.03
 
 _NUMBER = re.compile(r"\d[\d,.]*")
-_CLOCK = re.compile(r"\d?\d:[0-5]\d(?::[0-5]\d)?")
+_CLOCK = re.compile(r"\d?\d:[0-5]\d(?::[0-5]\d)?|\b[12]\d{9}")  # or the seconds since 1970
 
 # Matches fenced code, with the file name that may stand alone on the line above it.
 _FENCED = re.compile(r"((?m:^)\S++\n)?```[^\n`]*+\n([^`]++(?:`(?!``)[^`]*+)*+)```")
@@ -40,9 +40,10 @@ _CALL_ID = re.compile(
     r"""(?=, ?["']type["']: ?["'](?:function|tool)\w{0,5}["'])"""
 )
 _REASONING_TAGS = re.compile(r"<(think|thinking|thought)>[^<]*+</\1>")
-_GO_ON = "continu|go on|keep going|proceed|weiter|继续|続け|계속|продолж"
-_URGES = re.compile(rf"(?i){_GO_ON}")
-_CONTINUE = re.compile(rf"(?i)\W*(?:\w+\W+){{0,2}}(?:next|more|{_GO_ON})")
+_CONTINUE = re.compile(
+    r"(?i)\W*(?:\w+\W+){0,2}"
+    r"(?:continu|go on|keep going|next|more|proceed|weiter|继续|続け|계속|продолж)"
+)
 _ACTION_KEYS = frozenset({"action", "actions", "command", "commands", "tool", "tool_name"})
 _REASONING_KEYS = REASONS | {"thinking", "thoughts", "analysis", "plan", "memory", "next_goal"}
 # The ReAct form of prompt numbers each result, and the thought that it asks for next.
@@ -62,11 +63,10 @@ def record_exchange(
     `text` is the answer itself, if the request holds it.
     """
     pair = _read(evidence, answer, said, settings, seconds)
-    if pair.kind is not Kind.NEW and not has_action(answer):
-        # Without tools, a plain answer may be an action in a form that we do not know.
-        is_hook = evidence.has_tools or _URGES.search(signs.ends(said)) is not None
+    # Without tools, a plain answer may be an action in a form that we do not know.
+    if pair.kind is not Kind.NEW and evidence.has_tools and not has_action(answer):
         at_once = seconds is not None and seconds < counts.PAUSE_SECONDS
-        pair.only_urges = is_hook and at_once and not PENDING.found_in(signs.ends(text))
+        pair.only_urges = at_once and not PENDING.found_in(signs.ends(text))
     record_pairs(evidence, [pair], settings, seconds)
 
 

@@ -83,7 +83,7 @@ _WAITING_CUES = (*_WAITING_VERBS, "timeout", "watch", "follow", "block", "chars"
 _AWAITING = re.compile(rb"wait|sleep|warte|esper|attend")
 # Matches an editor's command, or lines appended to a file, sent through a shell tool.
 _EDITING = re.compile(
-    rb'"(?:command|cmd)":\[?"(?:edit \d|apply_patch|str_replace|(?:cd \S{1,200} && )?sed -i'
+    rb'"(?:command|cmd)":\[?"(?:edit \d|apply_patch|str_replace'
     rb"|(?:cd \S{1,200} && )?(?:cat|tee)(?=[^\\]{0,200}<<)[^\\]{0,200}(?:>>| -a ))"
 )
 # Matches a shell command that only prints its own words.
@@ -135,11 +135,12 @@ def fingerprint_call(call: ToolCall, tools: frozenset[str] | None) -> CallFinger
     name = call.name[:NAME_CHARS].encode("utf-8", "replace").decode()
     arguments = _canonical(call.arguments)
     canonical = to_bytes(name) + b"\0" + arguments
-    # An edit is never a wait, though its code may sleep. Multi-line arguments suggest an edit.
+    # An edit is never a wait, though its code may sleep.
     role = _role_by_name(name)
     edits_a_file = role == "edits" or _EDITING.search(arguments)
     if not edits_a_file:
-        role = _role_by_arguments(arguments) or role or ("edits" if b"\\n" in arguments else "")
+        may_edit = b"\\n" in arguments or b"sed -i" in arguments
+        role = _role_by_arguments(arguments) or role or ("edits" if may_edit else "")
     return CallFingerprint(
         name,
         short_hash(canonical),

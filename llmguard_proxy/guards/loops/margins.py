@@ -89,6 +89,10 @@ _FENCE_END = re.compile(
     r"(?:end(?<![a-z]end)(?![a-z])|</|\[/|---|\n--(?=\w)|===|<<<|###|~~~|\*\*\*)[^\n]{0,100}"
 )
 
+# An id may happen to have no digit. So in a ruled line that says "end", any long word may be one.
+_SAYS_END = re.compile(r"(?<![a-z])end(?![a-z]).*[-=>*#~]{3}$")
+_FENCE_ID = re.compile(rf"{RANDOM_ID.pattern}|(?<![a-z0-9])[a-z0-9]{{10,64}}(?![a-z0-9])")
+
 
 class Margin(Struct, frozen=True, order=True):
     start: int
@@ -181,14 +185,18 @@ def mask_fences(text: str) -> str:
     """Mask a random id that both opens and closes a quoted text."""
     if not _fence_ids(text[-MARGIN_CHARS:]):
         return text
-    counts = Counter(RANDOM_ID.findall(text))
+    counts = Counter(_FENCE_ID.findall(text))
     ids = {id for id in _fence_ids(text) if counts[id] > 1}
-    return RANDOM_ID.sub(lambda id: "#" if id[0] in ids else id[0], text)
+    return _FENCE_ID.sub(lambda id: "#" if id[0] in ids else id[0], text)
 
 
 def _fence_ids(text: str) -> list[str]:
-    ends = _FENCE_END.findall(text)
-    return [id for end in ends if not _NAMES_WORK.search(end) for id in RANDOM_ID.findall(end)]
+    ends = [end for end in _FENCE_END.findall(text) if not _NAMES_WORK.search(end)]
+    return [
+        id
+        for end in ends
+        for id in (_FENCE_ID if _SAYS_END.search(end) else RANDOM_ID).findall(end)
+    ]
 
 
 def _is_line(text: str, start: int, end: int) -> bool:

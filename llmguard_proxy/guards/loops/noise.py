@@ -26,8 +26,6 @@ from llmguard_proxy.guards.loops.signs import says_failure
 MASKED_CHARS = 32_768
 RECEIPT_CHARS = 400
 FOOTER_CHARS = 240
-# A noun this close to a figure may be what it counts.
-NEAR_CHARS = 14
 
 _DIGITS = "0123456789."
 _IS = r"[\\\"']{0,2} ?[:=：] {0,2}[\\\"']{0,2}"
@@ -63,7 +61,6 @@ _ANYWHERE = Cued(
         "id": rf"id(?=[\\\"' :=])(?:{_PROCESS}|{_AFTER_NOISY_ID})(?:{_IS}| )[\w.-]++",
         "proc": r"process?(?:o|us)? \d{3,7}\b(?! (?!exited|started|killed|running|is |has )[a-z])",
         "at 0x": r"at 0x[0-9a-f]{6,}",
-        "-": r"t(?<=\d-\d\dt)\d\d[-_]\d\d[-_]\d\d(?:[-_.]\d++)?",  # a time in a file's name
         "nonce": r"nonce\W{1,4}[\w-]{6,}+",
         "/tmp": r"/tmp(?:\.?[a-z0-9_]{8,10}\b|/pytest-of-\w{1,32}/pytest-\d+)",
         "[": r"\[(?<=[a-z]\[)\d{3,7}\](?=: )",  # syslog's process id
@@ -76,9 +73,9 @@ _LABELLED = Cued(
             label: rf"{label}{_UNIT}{_IS}{_NUMBER}"
             for label in ("time", "duration", "elapsed", "latency")
         },
-        '"': rf'"(?:t(?:s|ook{_UNIT})|jsonrpc": ?"2\.0", ?"id|(?:at|date|now|[cu]\w+ated){_EPOCH})'
+        '"': rf'"(?:t(?:s|ook{_UNIT})|jsonrpc": ?"2\.0", ?"id|(?:at|date|now){_EPOCH})'
         rf"{_IS}{_NUMBER}",
-        "_": rf"_(?:(?:ms|at|after){_IS}{_NUMBER}(?!-)"
+        "_": rf"_(?:(?:ms|at|after){_IS}{_NUMBER}(?!-)|(?<=t\d\d_)\d\d_\d\d_\d+z"
         rf"|(?:(?<=tokens_)|(?<=turns_))(?:left|remaining){_IS}{_NUMBER})",
         # A client's port; a process id; the lines that a long-lived shell has read.
         ":": r":(?:(?<=127\.0\.0\.1:)[3-6]\d{4}\b|[3-6]\d{4}(?=->)|(?<=\(node:)\d++"
@@ -97,7 +94,7 @@ _TAKEN = re.compile(rf"(?:message|msg|run|delivery)[ _-]?id{_IS}[\w.-]++")
 
 # In a short result, a random id is noise unless it names a position or an item of the work.
 _RANDOM = (
-    r"\b(?:[0-9a-f]{8}-[0-9a-f-]{27}|(?:[a-z]{1,8}_)?(?=\d{0,30}[a-f])[0-9a-f]{12,64})\b"
+    r"\b(?:[0-9a-f]{8}-[0-9a-f-]{27}|(?:[a-z]{1,8}_|[g-z]{2})?(?=\d{0,30}[a-f])[0-9a-f]{12,64})\b"
     # An id that is not hex needs a label. It may end in #, if its end was masked as a duration.
     r'|(?:(?<=id": ")|(?<=id":")|(?<=id: )|(?<=id=))(?:01[0-9a-z]{20,}|[a-z]{2,8}_[a-z0-9]{12,})#?'
 )
@@ -142,6 +139,8 @@ _COUNTER_LINE = re.compile(rf"\n{_COUNTER.pattern}(?![^\n])")
 # A figure that counts something else, such as "500 rows", stays.
 _OF_ALLOWANCE = "|".join([_ALLOWANCE.pattern, *_COUNTDOWN, "of", "out", "more", "tool"])
 _FIGURE = re.compile(rf"\d(?<![\d.,]\d)[\d.,]*+(?! (?!{_OF_ALLOWANCE})[a-z])")
+# In "5 turns left to complete the task", the task is not what is counted.
+_THE_WORK = re.compile(rf"\b(?:the|this|your) (?:{UNITS_OF_WORK})\b")
 _DOLLARS = re.compile(r"\$[\d.,]++")
 _LAST_BRACKET = re.compile(r"(?<=\S) ?[(\[][^()\[\]\n]{1,60}[)\]]\Z")
 
@@ -233,15 +232,9 @@ def _counts_allowance(line: str, *, set_apart: bool) -> bool:
     if counter := _COUNTER.fullmatch(line):
         return set_apart or counter[1] in ("[", "(", "<") or bool(counter[2])
     noun = _has_countdown(line) and _ALLOWANCE.search(line)
-    if not noun or any(map(_is_counted, _WORK_ITEM.finditer(line))):
+    if not noun or _WORK_ITEM.search(_THE_WORK.sub("", line)):
         return False
     return set_apart or "you " in line or not noun["steps"]
-
-
-def _is_counted(word: re.Match[str]) -> bool:
-    """Tell "5 tasks left" from "5 turns left to complete the task"."""
-    near = word.string[max(0, word.start() - NEAR_CHARS) : word.end() + NEAR_CHARS]
-    return any(map(str.isdigit, near))
 
 
 def _has_countdown(text: str) -> bool:

@@ -34,20 +34,25 @@ FAILURE = Phrases(
     ("a line's first word", r"(?m:^)\W{0,3}(?:error|fatal|failed|fail|invalid)\b", "fail a.py"),
     (
         "an error and its place",
-        r"\A\W*(?:(?!\w+ed )\w+ ){1,2}error (?:(?:on|in|at|for|near|while) |-\d)",
+        r"\A\W*\w+ (?:validation errors? for|error (?:-\d|(?:on|at|in) (?:line|column|or near)))",
         "parse error on line 2",
     ),
-    ("a crash", r"traceback \(|\berr(?:no\b|!)|segmentation fault|\beconn[ra]", "npm err! code 1"),
-    # 403, 404 and 410 are left out, since a check of many links may set out to find them.
+    (
+        "a crash",
+        r"traceback \(|\berr(?:no\b|!)|segmentation fault|(?:connect|read) econn",
+        "npm err! code 1",
+    ),
+    # Most statuses from 400 to 499 are left out, since an audit may set out to find them.
     (
         "an HTTP status",
-        r"(?:\b(?:status_?)?(?:status|code)\W{1,5}|\bhttp(?:/[\d.]+)? )(?:40[0-25-9]|42\d|50\d)\b",
+        r'"(?:status(?:_?code)?|code)": ?"?(?:401|429|50\d)"?[,}\n]|\Ahttp/[\d.]+ (?:429|50\d)\b',
         '{"status": 401}',
     ),
     # "This cannot be undone" is a success, so these words need their context.
     (
         "an inability",
-        r"(?:(?m:^)|[:>\"] ?)(?:can|could)(?: ?not|n?'t)\b|\b(?:failed|unable) to\b",
+        r"(?:(?m:^)|[:>\"] ?)(?:can|could)(?: ?not|n?'t)\b|\b(?:failed|unable) to\b"
+        r"|\bfailed with (?!.{0,20}404)",
         "ls: cannot access a",
     ),
     (
@@ -59,8 +64,8 @@ FAILURE = Phrases(
     ),
     (
         "a server's trouble",
-        r"connection reset|service unavailable"
-        r"|\b(?:timed out|limit exceeded|bad (?:gateway|request)|server error|too many requests)\b",
+        r"connection reset|(?:service|temporarily) unavailable|limit (?:exceeded|reached)"
+        r"|\b(?:timed out|bad (?:gateway|request)|server error|too many requests)\b",
         "502 bad gateway",
     ),
     (
@@ -141,13 +146,16 @@ ACKNOWLEDGEMENT = Phrases(
 _FORBIDDEN = re.compile(r"\b403\b|forbidden|access ?denied")
 _BACKLOG = re.compile(rf"\d (?:\w+ ){{0,2}}{LEFT}|{LEFT}\W{{1,4}}\d")
 # Status 1 with nothing to say is how grep, diff and test answer "no".
-_BARE_NO = re.compile(rf"(?:\W*error)?\W*(?:\w+ ){{0,3}}{_EXIT}1(?:\W*error)?\W*")
+_BARE_NO = re.compile(
+    rf"(?:\W*error)?\W*(?:(?:command|process) (?:failed with )?)?{_EXIT}1"
+    r"(?:\W*(?:error|returncode|output))*\W*"
+)
 _BARE_FLAG = re.compile(r"\W*(?:error\W*)?")
 
 
 def says_failure(text: str, flagged: bool = False) -> bool:
     text = ends(text)
-    if len(text) <= BRIEF_CHARS and _BARE_NO.fullmatch(text):
+    if is_bare_no(text):
         return False
     if flagged:
         return not _BARE_FLAG.fullmatch(text[:40])
@@ -156,6 +164,10 @@ def says_failure(text: str, flagged: bool = False) -> bool:
         and not SUCCESS.found_in(text)
         and FAILURE.found_in(NO_FAILURE.pattern.sub("", text))
     )
+
+
+def is_bare_no(text: str) -> bool:
+    return len(text) <= BRIEF_CHARS and _BARE_NO.fullmatch(text.lower()) is not None
 
 
 def is_forbidden(text: str) -> bool:

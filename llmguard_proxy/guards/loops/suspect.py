@@ -25,7 +25,7 @@ HOUR = 3600
 
 # Plain text is progress once it has brought this many new words. Fewer may be only a rewording.
 NEW_WORDS = 20
-# A text's first few numbers are not counted as words: they may only number the attempt.
+# An answer's first few numbers are not counted as words: they may only number the attempt.
 IGNORED_NUMBERS = 3
 # Of a plain text, this much is read.
 TEXT_CHARS, TEXT_WORDS = 4000, 100
@@ -35,7 +35,7 @@ REMEMBERED_WORDS = 600 * HASH_CHARS
 
 _WORD = re.compile(r"\w+")
 _LIST_NUMBER = re.compile(r"\n\d{1,4}[.)] ")
-_STAMP = re.compile(r"\d?\d:\d\d(?::[\d.]++)?|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_TIME = re.compile(r"\d?\d:\d\d(?::[\d.]++)?")
 
 
 class Sign(Struct, frozen=True):
@@ -64,7 +64,7 @@ def of_opening(text: str) -> Sign:
 
 
 def of_message(text: str) -> Sign:
-    return _of_text(_without_stamps(text))
+    return _of_text(_without_stamps(text), 0)
 
 
 def of_call(
@@ -77,7 +77,7 @@ def of_call(
     if calls or has_action(fingerprint := fingerprint_text(text)):
         actions = [call.call for call in calls] or fingerprint.split()[:1]
         return request, Sign(hash_text("".join([request.key, *actions])))
-    return () if is_opening else (request, _of_text(text))
+    return () if is_opening else (request, _of_text(text, IGNORED_NUMBERS))
 
 
 def is_news(standstill: Standstill, sign: Sign) -> bool:
@@ -127,16 +127,16 @@ def judge(standstill: Standstill, request: Sign, settings: Loops, now: float) ->
 
 
 def _without_stamps(text: str) -> str:
-    """Blank counters, and at either end times and UUIDs. Only real pauses make a schedule here."""
+    """Blank counters, a list's numbers, and times near an end: only pauses show a schedule."""
     text = _LIST_NUMBER.sub("\n", text)
     head, rest = text[:END_CHARS], text[END_CHARS:]
     middle, tail = rest[:-END_CHARS], rest[-END_CHARS:]
-    return without_counters(_STAMP.sub("", head) + middle + _STAMP.sub("", tail))
+    return without_counters(_TIME.sub("", head) + middle + _TIME.sub("", tail))
 
 
-def _of_text(text: str) -> Sign:
+def _of_text(text: str, ignored_numbers: int) -> Sign:
     words = dict.fromkeys(_WORD.findall(text[:TEXT_CHARS].lower()))
-    numbers = [word for word in words if not word.isalpha()][:IGNORED_NUMBERS]
+    numbers = [word for word in words if not word.isalpha()][:ignored_numbers]
     kept = [word for word in words if word not in numbers][:TEXT_WORDS]
     return Sign(hash_text(text), "".join(map(hash_text, kept)))
 

@@ -122,11 +122,12 @@ _CELL_AT_WORK = re.compile(
 # A test runner calls the tests that it skipped "pending".
 _SKIPPED = re.compile(r"\d (?:example|spec|passing)(?s:.{0,60}?)\d pending(?! (?!spec)\w)")
 _HAS_STATUS = re.compile(rf"\b(?:{_JOB}|cluster|instance|vm|status|progress|{_BUSY})s?\b")
-_OF_A_PROCESS = re.compile(r"\b(?:process|new output|running)\b")
+_OF_A_PROCESS = re.compile(r"\b(?:process|new output)\b")
 _TIMEOUT = re.compile(r"timed? ?out|deadline")
 _NOT_UP = re.compile(rf"connect|unavailable|unreachable|not visible|{_NOT_YET}")
 _NOT_FOUND = re.compile(_MISSING)
-_NAMING_FIELD = re.compile(r'"(?:title|name|subject)": ?"[^"]*+"')
+# A title says nothing of a job's state. Nor does the name of a test after its cross.
+_TITLE = re.compile(r'"(?:title|name|subject)": ?"[^"]*+"|[✕✗✘][^\n,;|]*+')
 
 
 def is_waiting(pair: Pair) -> bool:
@@ -142,7 +143,7 @@ def is_waiting(pair: Pair) -> bool:
 
 
 def says_pending(pair: Pair) -> bool:
-    ends = _SKIPPED.sub("", _NAMING_FIELD.sub("", signs.ends(pair.result.text)))
+    ends = _SKIPPED.sub("", _TITLE.sub("", signs.ends(pair.result.text)))
     return PENDING.found_in(ends) or _reports_status(pair)
 
 

@@ -64,13 +64,14 @@ def catch_up(
     for index in range(unread, count):
         step = pages.step_at(thread, turns, index)
         if index == count - 1:
-            step = pages.with_news(step, pages.new_prompt(thread, conversation))
+            step = pages.with_words(step, pages.new_prompt(thread, conversation))
         take_turn(thread, step, conversation.tools, settings, seconds)
         thread.answered_at, thread.trailing, thread.prefill = None, 0, None
         if index in restarts:
             begin_afresh(thread)
     _take_trailing(thread, conversation.trailing, settings, now)
-    thread.turns, thread.tail, thread.instructed = count, anchor(last), bool(last.instructed)
+    thread.turns, thread.tail = count, anchor(last)
+    thread.system_spoke_last = bool(last.instructed)
     # A stopped run is over, though its history ends in a call: what follows its summary is new.
     thread.at_work = thread.at_work or (works and thread.run.stopped_at is None)
     if not conversation.compaction:
@@ -132,9 +133,10 @@ def catch_up_kept(
     if reply:
         hashed = [replace(result, call_id=digest(result.call_id)) for result in opening.results]
         step = pages.kept_step(replace(opening, results=hashed))
-        step = pages.with_news(step, pages.new_prompt(thread, conversation))
-        seconds = _since_answer(thread, now)
-        _take(thread, reply.text, reply.calls, step, settings, seconds, reply.chars)
+        step = pages.with_words(step, pages.new_prompt(thread, conversation))
+        # With no message at all, any change in the system prompt may be the next task.
+        chars = reply.chars if opening.instructed or conversation.voice() == thread.voice else 0
+        _take(thread, reply.text, reply.calls, step, settings, _since_answer(thread, now), chars)
     for index in range(1, len(conversation.turns)):
         take_turn(thread, conversation.turns[index], conversation.tools, settings, None)
     # The provider's copy of the history has the earlier notes in it.
@@ -251,8 +253,8 @@ def _take_trailing(thread: Thread, answers: Sequence[Turn], settings: Loops, now
         step = Turn(last.text, has_more=last.has_more)
     elif thread.prefill and stands_at(thread.prefill, last.text):
         # The harness keeps one message of the model's, and adds each action and its result to it.
-        added = last.text[thread.prefill.length :]
-        step = Turn(added) if has_action(fingerprint_answer(added)) else None
+        action, label, result = last.text[thread.prefill.length :].partition("\nObservation")
+        step = Turn(action, instructed=label + result) if label else None
     if step and thread.answered_at is not None:
         take_turn(thread, step, None, settings, _since_answer(thread, now))
         thread.answered_at = None

@@ -14,6 +14,8 @@ MAX_IDS = 4
 
 # A shorter id, such as `call_1`, comes from a counter.
 UNIQUE_ID_CHARS = 8
+# A shorter signature may be one of Gemini's placeholders, which every history can hold.
+UNIQUE_SEAL_CHARS = 50
 
 
 class CallId(Struct, frozen=True):
@@ -38,7 +40,8 @@ def proof_of(answer: Answer) -> Proof:
 
 def ids_of(calls: Sequence[ToolCall]) -> list[str]:
     """List the first calls' ids. A call that has none is known by its signature, if it has one."""
-    return [id for call in calls[:MAX_IDS] if (id := call.id or call.seal)]
+    named = (call for call in calls[:MAX_IDS] if call.id or len(call.seal) >= UNIQUE_SEAL_CHARS)
+    return [call.id or call.seal for call in named]
 
 
 def call_id(id: str) -> CallId:

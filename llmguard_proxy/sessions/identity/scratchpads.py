@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from llmguard_proxy.domain import SIGNATURE, Turn, digest
-from llmguard_proxy.sessions.identity.proofs import Proof, stands_at, was_refused
+from llmguard_proxy.sessions.identity.proofs import Proof, excerpt, stands_at, was_refused
 from llmguard_proxy.sessions.identity.recognise import Place
 from llmguard_proxy.sessions.state.records import Excerpt, Pad, pads_key
 from llmguard_proxy.sessions.state.transaction import Transaction
@@ -42,7 +42,7 @@ class Match(Struct, frozen=True):
 
 def keys_for(message: str, scope: str) -> list[str]:
     """Give a key for each round length of a message. The last is the one to file it under."""
-    text, hashed, keys, done = _without_reminder(message), sha256(scope.encode()), [], 0
+    text, hashed, keys, done = _split(message)[0], sha256(scope.encode()), [], 0
     for length in _round_lengths(len(text)):
         hashed.update(text[done:length].encode("utf-8", "surrogatepass"))
         keys.append(pads_key(hashed.hexdigest()[:20]))
@@ -53,11 +53,12 @@ def keys_for(message: str, scope: str) -> list[str]:
 async def follow(tx: Transaction, place: Place, message: str, keys: list[str]) -> Place:
     """Give a request the session and root of the scratchpad that it adds to, and its addition."""
     await tx.load(keys)
-    text = _without_reminder(message)
+    text, reminder = _split(message)
     own, whole = keys[-1], Excerpt(len(text), digest(text))
-    pad = Pad(place.session, place.root, whole, _tail(text, len(text)))
-    again = next((p for p in reversed(_pads(tx, own)) if p.text == whole and p.quote), None)
-    match = await _best_match(tx, text, keys, again)
+    pad = Pad(place.session, place.root, whole, _tail(text, len(text)), reminder=excerpt(reminder))
+    same = (p for p in reversed(_pads(tx, own)) if (p.text, p.reminder) == (whole, pad.reminder))
+    again = next((p for p in same if p.quote), None)
+    match = await _best_match(tx, message.rstrip(), keys, again)
     if match:
         match.pad.taken = True
         tx.swap(match.key, _pads(tx, match.key))
@@ -86,11 +87,13 @@ def file(tx: Transaction, place: Place, proof: Proof) -> None:
     _put(tx, keys[0], answered)
 
 
-def _without_reminder(message: str) -> str:
-    """Leave out a last line in parentheses, which a harness may keep below all that it adds."""
+def _split(message: str) -> tuple[str, str]:
+    """Set apart a last line in parentheses, which a harness may keep below all that it adds."""
     message = message.rstrip()
-    reminder = message.endswith(")") and REMINDER.search(message, len(message) - MAX_LABEL_CHARS)
-    return (reminder and message[: reminder.start()].rstrip()) or message
+    found = message.endswith(")") and REMINDER.search(message, len(message) - MAX_LABEL_CHARS)
+    if found and (text := message[: found.start()].rstrip()):
+        return text, found[0].lstrip()
+    return message, ""
 
 
 async def _best_match(
@@ -121,8 +124,20 @@ def _matches(tx: Transaction, text: str, keys: list[str]) -> Iterator[Match]:
         for pad in reversed(_pads(tx, key)):
             length = pad.text.length
             fits = length < len(text) and pad.tail == _tail(text, length) and begins_with(pad.text)
-            if fits and (span := find(length, pad.opening, pad.answer)):
+            if (
+                fits
+                and _has_reminder(pad, text)
+                and (span := find(length, pad.opening, pad.answer))
+            ):
                 yield Match(key, pad, *span)
+
+
+def _has_reminder(pad: Pad, text: str) -> bool:
+    """Say whether a message's closing line has stayed in its place, or has moved to the end."""
+    if pad.reminder is None:
+        return True
+    places = text.find("(", pad.text.length), len(text) - pad.reminder.length
+    return any(at >= 0 and stands_at(pad.reminder, text, at) for at in places)
 
 
 def _find_answer(

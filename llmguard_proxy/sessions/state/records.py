@@ -161,7 +161,7 @@ class Thread(Struct, omit_defaults=True):
     answer: list[CallFingerprint] = []  # the calls in the answer to its newest step
     trailing: int = 0  # answers at the end of its history, with no message after, that were read
     prefill: Excerpt | None = None  # the last of those
-    instructed: bool = False  # a message of the system's followed the last of its turns' answers
+    system_spoke_last: bool = False  # its latest request had a system message in its last turn
     drops_last: bool = False  # its client leaves each request's last message out of the next
     stops: Stops | None = None
     cache: CacheWrites | None = None
@@ -233,6 +233,7 @@ class Pad(Struct, array_like=True):
     opening: Excerpt | None = None  # of the answer that it got
     answer: Excerpt | None = None
     taken: bool = False  # by a request that has not been answered yet
+    reminder: Excerpt | None = None  # a closing line in parentheses, which `text` leaves out
 
 
 class Booking(Struct, array_like=True, frozen=True):
