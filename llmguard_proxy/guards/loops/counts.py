@@ -178,7 +178,9 @@ def _suits_many_jobs(answer: str) -> bool:
 
 def _excuses(pair: Pair, error: RecurringError) -> bool:
     """Tell whether the pair is a reason to try again: an edit, or a job like it that worked."""
-    is_alike = pair.call.wording == error.wording or pair.call.name == (error.tool or None)
+    is_alike = pair.call.wording == error.wording or bool(
+        error.tool and error.tool == pair.call.name
+    )
     return (pair.call.role == "edits" or is_alike) and not pair.failed
 
 

@@ -64,7 +64,7 @@ FAILURE = Phrases(
     ),
     (
         "a server's trouble",
-        r"connection reset|(?:service|temporarily) unavailable|limit (?:exceeded|reached)"
+        r"connection reset|(?:service|temporarily) unavailable|limit exceeded|rate limit reached"
         r"|\b(?:timed out|bad (?:gateway|request)|server error|too many requests)\b",
         "502 bad gateway",
     ),
