@@ -15,6 +15,7 @@ dialect  a wire format: Chat Completions, Responses, Messages or Gemini
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import cached_property
 from hashlib import sha256
 from math import ceil
 from typing import Any, Literal
@@ -178,7 +179,7 @@ class Turn(Struct, frozen=True):
     instructed: str = ""  # the system's messages that follow the answer
 
 
-class Conversation(Struct):
+class Conversation(Struct, dict=True):
     """What a request says, in no dialect.
 
     `turns[0]` is the opening, which has no answer. Where the provider keeps the history, the
@@ -188,10 +189,9 @@ class Conversation(Struct):
 
     model: str
     turns: Sequence[Turn]
-    # A digest of the system prompt and the tools' names: what stays the same through compaction.
-    voice: Callable[[], str]
+    system: Callable[[], str]  # gives the system prompt
     structured: Callable[[], bool]  # demands structured output or a tool call
-    system: Callable[[], str] = str  # gives the system prompt
+    tool_names: Sequence[str] = ()  # as the request lists them
     # The tools on offer, or None where the request may not list them all.
     tools: frozenset[str] | None = None
     streamed: bool = False
@@ -201,6 +201,11 @@ class Conversation(Struct):
     resumes: bool = False  # goes on with an answer that was paused, so no new note may go in
     trailing: Sequence[Turn] = ()  # the model's messages at the end, which nothing follows
     appends: bool = False  # `previous` is a history that only the provider's answers can add to
+
+    @cached_property
+    def voice(self) -> str:
+        """Hash the system prompt and the tools' names: what stays the same through compaction."""
+        return digest(self.system(), *sorted(self.tool_names))
 
 
 class Answer(Struct):

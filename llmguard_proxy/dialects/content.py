@@ -84,11 +84,6 @@ def read_call(call_id: object, name: object, arguments: object) -> ToolCall:
     return ToolCall(as_text(call_id), as_text(name), arguments)
 
 
-def voice_fingerprint(system: Iterable[str], tool_names: Iterable[str]) -> str:
-    """Hash the system prompt and the tools, which tell one agent from another."""
-    return digest("\n".join(system), *sorted(tool_names))
-
-
 def demands_format(output_format: object) -> bool:
     return as_dict(output_format).get("type") not in (None, "text")
 

@@ -53,7 +53,7 @@ def everything(name, raw, loads):
         found = read(name, body)
     except UnknownShape:
         return None
-    seen = [*found.turns, *found.trailing, found.voice(), found.structured(), found.tools]
+    seen = [*found.turns, *found.trailing, found.voice, found.structured(), found.tools]
     seen.append(dialect.drop_own_ids(body))
     dialect.add_notes(body, dict.fromkeys(range(len(found.turns)), NOTE))
     noted = lazy.dumps(body)

@@ -49,7 +49,7 @@ def test_an_odd_request_is_read_and_noted_or_is_an_unknown_shape(name):
             conversation = read(name, body)
             for turn in conversation.turns:
                 check_types(turn, Turn)
-            conversation.voice()
+            assert conversation.voice
             conversation.structured()
             dialect.write_answer(body, PATHS[name], "[llmguard] stopped")
             dialect.drop_own_ids(body)

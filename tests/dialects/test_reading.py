@@ -319,7 +319,7 @@ def _voice(name, system, tool, prompt):
             "tools": [{"functionDeclarations": [tool]}],
         },
     }[name]
-    return read(name, body).voice()
+    return read(name, body).voice
 
 
 @each_dialect

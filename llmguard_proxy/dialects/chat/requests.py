@@ -10,7 +10,6 @@ from llmguard_proxy.dialects.content import (
     read_call,
     read_result,
     text_of,
-    voice_fingerprint,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.dialects.lazy import column, edit
@@ -35,8 +34,8 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
     return Conversation(
         model=as_text(body.get("model")) or _deployment(path),
         turns=turns,
-        voice=lambda: voice_fingerprint(leading_system_texts(messages), names),
         system=lambda: "\n".join(leading_system_texts(messages)),
+        tool_names=names,
         tools=frozenset(names) if names and all(names) else None,
         streamed=body.get("stream") is True,
         structured=lambda: (

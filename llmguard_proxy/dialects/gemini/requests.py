@@ -12,7 +12,6 @@ from llmguard_proxy.dialects.content import (
     join_media,
     media_fingerprint,
     read_call,
-    voice_fingerprint,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.dialects.lazy import column, edit
@@ -79,8 +78,8 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
     return Conversation(
         model=model_in(path),
         turns=turns,
-        voice=lambda: voice_fingerprint(system, names),
         system=lambda: "\n".join(system),
+        tool_names=names,
         tools=frozenset(names) if lists_every_tool else None,
         streamed=is_streamed(path),
         structured=lambda: _demands_structure(request),

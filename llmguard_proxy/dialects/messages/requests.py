@@ -12,7 +12,6 @@ from llmguard_proxy.dialects.content import (
     read_result,
     text_of,
     texts_of,
-    voice_fingerprint,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.dialects.lazy import column, edit, opened
@@ -43,8 +42,8 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
     return Conversation(
         model=as_text(body.get("model")),
         turns=turns,
-        voice=lambda: voice_fingerprint(_system_texts(body), names),
         system=lambda: "\n".join(_system_texts(body)),
+        tool_names=names,
         tools=frozenset(names) if names and _lists_every_tool(body, names, roles) else None,
         streamed=body.get("stream") is True,
         structured=lambda: _demands_structure(body) or "StructuredOutput" in names,

@@ -9,7 +9,6 @@ from llmguard_proxy.dialects.content import (
     demands_format,
     demands_tool,
     texts_of,
-    voice_fingerprint,
 )
 from llmguard_proxy.dialects.interface import UnknownShape
 from llmguard_proxy.dialects.lazy import opened
@@ -46,8 +45,8 @@ def read(body: Json, path: str, headers: Mapping[str, str]) -> Conversation:
     return Conversation(
         model=as_text(body.get("model")),
         turns=turns,
-        voice=lambda: _voice(body, items),
         system=lambda: "\n".join(_system_texts(body, items)),
+        tool_names=_all_tool_names(body, items),
         tools=None if has_other_tools else _listed_tools(as_dicts(body.get("tools"))),
         streamed=body.get("stream") is True,
         structured=lambda: (
@@ -111,10 +110,9 @@ def _system_texts(body: Json, items: list[Any]) -> Iterator[str]:
     yield from leading_system_texts(items)
 
 
-def _voice(body: Json, items: list[Any]) -> str:
-    system = _system_texts(body, items)
+def _all_tool_names(body: Json, items: list[Any]) -> list[str]:
     holders = [body, *(opened(item) for item in items[:1] if kind_of(item) == "additional_tools")]
-    return voice_fingerprint(system, chain.from_iterable(map(_tool_names, holders)))
+    return list(chain.from_iterable(map(_tool_names, holders)))
 
 
 def _tool_names(holder: Json) -> Iterator[str]:

@@ -126,7 +126,7 @@ def _slid(thread: Thread, place: Place, conversation: Conversation) -> Turn | No
     turns = conversation.turns
     if place.follows != thread.tail or not turns[-1].calls:
         return None
-    is_alike = digest(turns[0].said) == place.root and conversation.voice() == thread.voice
+    is_alike = digest(turns[0].said) == place.root and conversation.voice == thread.voice
     return with_page(turns[-1]) if is_alike else None
 
 
@@ -160,7 +160,7 @@ def _resume_at(
 def _is_summary(
     earlier: Thread, conversation: Conversation, compacted: bool, same_opening: bool
 ) -> bool:
-    if conversation.voice() != earlier.voice:
+    if conversation.voice != earlier.voice:
         return compacted and bool(conversation.tools)
     turns = conversation.turns
     answered = turns[1].text if len(turns) > 1 and not turns[1].calls else ""
@@ -188,7 +188,7 @@ def _carry_over(earlier: Thread, turns: Sequence[Turn], unread: int) -> Thread:
 
 def _new(id: str, own: Thread | None, place: Place, conversation: Conversation) -> Thread:
     """Begin a thread. `own` is one with the same opening, whose totals and stops it takes over."""
-    thread = Thread(place.thread_name or id[:6], place.thread_name, voice=conversation.voice())
+    thread = Thread(place.thread_name or id[:6], place.thread_name, voice=conversation.voice)
     if own:
         thread.label, thread.calls, thread.tokens = own.label, own.calls, own.tokens
         thread.row, thread.stops, thread.resumes = own.row, own.stops, own.resumes

@@ -33,7 +33,7 @@ def vocabulary(text: str) -> str:
 
 def new_prompt(thread: Thread, conversation: Conversation) -> str:
     """Hash the system prompt's words if they keep changing. Most prompts need never be read."""
-    if conversation.voice() == thread.voice:
+    if conversation.voice == thread.voice:
         return ""
     words = vocabulary(conversation.system())
     thread.prompt = thread.prompt or words
@@ -55,7 +55,7 @@ def step_at(thread: Thread, turns: Sequence[Turn], index: int) -> Turn:
     """
     turn = turns[index]
     if not turn.results:
-        return with_words(turn, vocabulary(turn.instructed)) if turn.said else turn
+        return _exchange(turn)
     if thread.drops_last:
         return with_page(turn)
     words = _words_after_results(turn)
@@ -67,7 +67,7 @@ def kept_step(opening: Turn) -> Turn:
     """Give the step that a request adds to a history that the provider keeps."""
     if opening.results:
         return with_words(opening, _words_after_results(opening))
-    return with_words(opening, vocabulary(opening.instructed)) if opening.said else opening
+    return _exchange(opening)
 
 
 def with_page(turn: Turn) -> Turn:
@@ -85,6 +85,11 @@ def with_words(turn: Turn, words: str) -> Turn:
         if not signs.only_acknowledges(text) or signs.says_failure(text, failed):
             return turn
     return _with_text(turn, words)
+
+
+def _exchange(turn: Turn) -> Turn:
+    """Give a turn that has no result, with the system's words added to the user's, if any."""
+    return with_words(turn, vocabulary(turn.instructed)) if turn.said else turn
 
 
 def _with_text(turn: Turn, text: str) -> Turn:

@@ -135,7 +135,7 @@ def catch_up_kept(
         step = pages.kept_step(replace(opening, results=hashed))
         step = pages.with_words(step, pages.new_prompt(thread, conversation))
         # With no message at all, any change in the system prompt may be the next task.
-        chars = reply.chars if opening.instructed or conversation.voice() == thread.voice else 0
+        chars = reply.chars if opening.instructed or conversation.voice == thread.voice else 0
         _take(thread, reply.text, reply.calls, step, settings, _since_answer(thread, now), chars)
     for index in range(1, len(conversation.turns)):
         take_turn(thread, conversation.turns[index], conversation.tools, settings, None)

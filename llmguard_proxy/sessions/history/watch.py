@@ -42,7 +42,7 @@ class Watched(Struct, frozen=True):
 def keys_for(place: Place, scope: str, conversation: Conversation) -> tuple[str, str]:
     """Requests on the side, which use another model, must not pass for the agent's progress."""
     own = digest(place.thread_name, conversation.model)
-    shared = digest(scope, conversation.voice(), *["compactions"] * conversation.compaction)
+    shared = digest(scope, conversation.voice, *["compactions"] * conversation.compaction)
     return progress_keys(place.session, own, shared)
 
 

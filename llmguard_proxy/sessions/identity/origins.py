@@ -46,10 +46,10 @@ def keys_of(place: Place, proof: Proof) -> list[str]:
 async def find(tx: Transaction, keys: Sequence[str], last: Turn) -> Origin | None:
     """Give the origin of the first of these ids that one session alone was given."""
     await tx.load(keys)
+    has_ids = any(call.id for call in last.calls)
     for key in keys:
         origin = tx.get(key, Origin)
         # A call that was in the history before the provider used its id is an example.
-        has_ids = any(call.id for call in last.calls)
         if origin and origin.session and not (has_ids and origin.after == anchor(last)):
             return origin
     return None
