@@ -113,20 +113,20 @@ def twins():
     return [run[step] for step in range(2) for run in runs]
 
 
-def scratchpad(query, request=lambda pad, n: [user(f"Find the opening hours.\n{pad}")]):
+def scratchpad(query, request=lambda pad: [user(f"Find the opening hours.\n{pad}")]):
     pad, calls = "", []
     for n in range(20):
         action = f"Thought: I will search for them.\nAction: search({query(n)})"
-        calls.append(Call(request(pad, n), assistant(action)))
+        calls.append(Call(request(pad), assistant(action)))
         pad += f"{action}\nObservation: {words(query(n), 9)}\n"
     return calls
 
 
-def with_a_reminder(pad, n):
+def with_a_reminder(pad):
     return [user(f"Find the opening hours.\n\n{pad}\n (remember to answer with an action)")]
 
 
-def as_the_models_message(pad, n):
+def as_the_models_message(pad):
     return [user("Find the opening hours."), *[assistant(pad)] * bool(pad)]
 
 
@@ -230,7 +230,7 @@ HEALTHY = {
     "new pages in a last system message": paged(lambda n: words(n, 3), "system"),
     "new pages that stay": instructed(lambda n: words(n, 3), lambda n: shell("scroll"), "user"),
     "a timer whose hours differ in their first digit": conversation(
-        [(assistant("Nothing new."), f"It is {n % 3}1:{n // 3}0.") for n in range(18)]
+        [(assistant("Nothing new."), f"It is {n:02}:00.") for n in range(24)]
     ),
     "new tasks in system messages": instructed(lambda n: f"Now item {n}."),
     "a window with new results": window(result=lambda n: f"row {n}"),
@@ -241,7 +241,7 @@ HEALTHY = {
     "one that moves on above a reminder": scratchpad(str, with_a_reminder),
     "one that moves on in the model's message": scratchpad(str, as_the_models_message),
     "a poll in the model's message": [
-        Call(as_the_models_message(POLL * n, n), assistant("Action: status")) for n in range(20)
+        Call(as_the_models_message(POLL * n), assistant("Action: status")) for n in range(20)
     ],
     "pages of a wizard": paged(lambda n: f"Setup, step {n} of 30"),
     "pages of numbered returns": paged(lambda n: f"Return #{4100 + n}"),
